@@ -1,0 +1,43 @@
+"""Turn labelled decisions into a local, calibrated decision model."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from rlcd.errors import InputError, ModelError, RlcdError, TooLongError
+from rlcd.schema.questions import Choice, Noul, Score
+
+if TYPE_CHECKING:
+    from rlcd.sampler.loading import load
+    from rlcd.sampler.model import Model
+    from rlcd.training.run import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Choice",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Noul",
+    "RlcdError",
+    "Score",
+    "TooLongError",
+    "load",
+    "train",
+]
+
+# Hugging Face libraries report their use unless told not to.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+# oneDNN keeps a kernel for each shape it meets, and packs come in ever new shapes.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
+
+_HEAVY = {"load": "sampler.loading", "Model": "sampler.model", "train": "training.run"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import the names that need large libraries on first use."""
+    if name not in _HEAVY:
+        raise AttributeError(f"module 'rlcd' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rlcd.{_HEAVY[name]}"), name)

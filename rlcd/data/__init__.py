@@ -1,0 +1,1 @@
+"""Reading files, inferring questions and splitting rows."""

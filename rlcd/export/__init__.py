@@ -1,0 +1,1 @@
+"""Self-contained, checked copies of a model."""

@@ -1,0 +1,1 @@
+"""Prompts, the forest, the backbone, heads and the model folder."""

@@ -1,0 +1,41 @@
+"""The device to run on, and the precision that suits it."""
+
+import torch
+
+from rlcd.errors import InputError
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """Give the named device, or the best one. ROCm cards appear as `cuda`."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, found in present.items() if found)
+    name = name.replace("rocm", "cuda")
+    if not present.get(name.partition(":")[0]):
+        usable = ", ".join(kind for kind, found in present.items() if found)
+        raise InputError(f"Device {name!r} is not available. This machine has: {usable}.")
+    return torch.device(name)
+
+
+def choose_precision(device: torch.device, name: str = "auto") -> str:
+    """Give bf16 where the hardware has it, else fp16 on a CUDA or ROCm card, else fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif device.type == "mps":
+        native = torch.backends.mps.is_macos_or_newer(14, 0)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    if name == "auto":
+        return "bf16" if native else "fp16" if device.type == "cuda" else "fp32"
+    if name not in DTYPES:
+        raise InputError(f"Precision {name!r} is not one of auto, {', '.join(DTYPES)}.")
+    if name == "bf16" and not native and device.type != "cpu":
+        raise InputError("This device has no bf16. Set the precision to auto or fp16.")
+    return name
+
+
+def describe_device(device: torch.device) -> str:
+    """Name the device for people."""
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()

@@ -1,0 +1,57 @@
+"""The model families whose forest is known to be exact."""
+
+from pathlib import Path
+from typing import Any
+
+from rlcd.errors import ModelError
+
+FAMILIES = {
+    "llama": "Llama",
+    "qwen2": "Qwen2 and 2.5",
+    "qwen3": "Qwen3",
+    "qwen3_moe": "Qwen3-MoE",
+    "qwen3_5_text": "Qwen3.5",
+}
+
+
+def read_config(folder: Path) -> Any:
+    """Read the configuration of a model's text part, and refuse one that the forest cannot run."""
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{folder}: cannot read the model's configuration: {error}") from None
+    if config.model_type == "qwen3_5":
+        config = config.get_text_config()
+    if config.model_type not in FAMILIES:
+        raise ModelError(
+            f"{folder}: models of type {config.model_type!r} are not supported. "
+            f"Use one of: {', '.join(FAMILIES.values())}."
+        )
+    unsupported = {
+        "sliding-window attention": "sliding_attention" in layer_types(config),
+        "rotary scaling that depends on length": config.rope_parameters["rope_type"]
+        in ("dynamic", "longrope"),
+        f"the activation {config.hidden_act}": config.hidden_act != "silu",
+        "weights that are already quantised": hasattr(config, "quantization_config"),
+    }
+    for feature, used in unsupported.items():
+        if used:
+            raise ModelError(f"{folder}: this model uses {feature}, which is not supported.")
+    return config
+
+
+def layer_types(config: Any) -> list[str]:
+    """Name each layer's kind of attention."""
+    return getattr(config, "layer_types", None) or ["full_attention"] * config.num_hidden_layers
+
+
+def is_hybrid(config: Any) -> bool:
+    """Say whether some layers carry a running state in place of keys and values."""
+    return "linear_attention" in layer_types(config)
+
+
+def head_dim(config: Any) -> int:
+    """Give the width of an attention head."""
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

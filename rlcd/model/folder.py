@@ -1,0 +1,232 @@
+"""The model folder. This module alone knows its files and their format."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import yaml
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from rlcd.data.examples import Columns
+from rlcd.errors import InputError, ModelError
+from rlcd.model.families import read_config
+from rlcd.model.heads import Calibration, Heads, KnownQuestion
+from rlcd.model.hub import Base, locate
+from rlcd.model.prompt import Frame, Renderer
+from rlcd.schema.questions import Question, parse_questions
+
+FORMAT = 1
+_MANIFEST = "rlcd.json"
+_HEADS = "heads.safetensors"
+_ROWS = "trained_rows.safetensors"
+_RECIPE = "recipe.yaml"
+_FIGURES = "figures.json"
+ADAPTER = "adapter"
+QUANTISED = "quantised.safetensors"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Everything about a model but its tensors.
+
+    `weights` says where the backbone is: in the `base` alone, in the base with an `adapter` (or a
+    `qlora` adapter, which needs the base in 4 bits), or in the folder itself: `full` in
+    transformers' layout, `quantised` to `bits`, or in `mlx`'s layout. Exports have a `target`.
+    """
+
+    base: Base
+    frame: Frame
+    weights: Literal["base", "adapter", "qlora", "full", "quantised", "mlx"] = "base"
+    questions: dict[str, KnownQuestion] = field(default_factory=dict)
+    columns: Columns = field(default_factory=Columns)
+    open_temperature: float = 1.0
+    longest_state: int = 0
+    max_error: float = 0.05
+    target: str | None = None
+    bits: int | None = None
+    created: str = field(default_factory=lambda: date.today().isoformat())
+
+    @property
+    def asked(self) -> dict[str, Question]:
+        """The model's own questions, by id."""
+        return {name: known.question for name, known in self.questions.items()}
+
+
+@dataclass(frozen=True)
+class Folder:
+    """An opened model. An untrained base opens as one too, with no known questions."""
+
+    origin: Base
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, model: str | os.PathLike[str]) -> "Folder":
+        """Open a folder or a Hub name, reading no weights yet."""
+        path, base = locate(os.fspath(model))
+        if (path / _MANIFEST).exists():
+            return cls(base, path, _read_manifest(path / _MANIFEST))
+        if (path / _HEADS).exists() or not (path / "config.json").exists():
+            raise ModelError(f"{model}: this is not a whole model: it has no {_MANIFEST}.")
+        read_config(path)
+        return cls(base, path, Manifest(base, Frame.of(_tokenizer(path))))
+
+    @property
+    def name(self) -> str:
+        """The last part of its path or Hub name."""
+        return Path(self.origin.name).name
+
+    @property
+    def backbone(self) -> Path:
+        """The folder with the backbone's configuration, tokenizer and weights."""
+        outside = self.manifest.weights in ("base", "adapter", "qlora")
+        return self.manifest.base.fetch() if outside else self.path
+
+    @property
+    def has_heads(self) -> bool:
+        """False for an untrained base, whose answer codes still lie in its language-model head."""
+        return (self.path / _MANIFEST).exists()
+
+    def config(self) -> Any:
+        """Read the backbone's configuration."""
+        return read_config(self.backbone)
+
+    def tokenizer(self) -> Any:
+        """Load a fresh copy of the tokenizer."""
+        return _tokenizer(self.backbone)
+
+    def renderer(self) -> Renderer:
+        """Make the renderer that this model was trained with."""
+        window = self.config().max_position_embeddings
+        return Renderer(self.tokenizer(), self.manifest.frame, window)
+
+    def heads(self) -> Heads:
+        """Read the heads."""
+        tensors = self._tensors(_HEADS)
+        return Heads(tensors["weight"], tensors["bias"])
+
+    def probe(self) -> np.ndarray:
+        """Read the hidden states that a plain pass gave on the self-check when this was exported."""
+        return self._tensors(_HEADS)["probe"]
+
+    def trained_rows(self) -> set[int]:
+        """Give the hashes of the states that the weights saw. Exports and bases list none."""
+        if self.manifest.target or not self.has_heads:
+            return set()
+        return set(self._tensors(_ROWS)["hashes"].tolist())
+
+    def recipe(self) -> dict[str, Any]:
+        """Read the resolved recipe, if the model was trained here."""
+        path = self.path / _RECIPE
+        return yaml.safe_load(path.read_bytes()) if self.has_heads and path.exists() else {}
+
+    def figures(self) -> dict[str, Any]:
+        """Read what was measured on the test rows."""
+        path = self.path / _FIGURES
+        return json.loads(path.read_bytes()) if self.has_heads and path.exists() else {}
+
+    def _tensors(self, name: str) -> dict[str, np.ndarray]:
+        try:
+            return load_file(self.path / name)
+        except (OSError, SafetensorError) as error:
+            raise ModelError(f"{self.path}: cannot read {name}: {error}") from None
+
+
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    """Write the manifest, and the model's questions ready to send."""
+    questions = {name: question.to_json() for name, question in manifest.asked.items()}
+    fields = asdict(replace(manifest, questions={}))
+    for name, known in manifest.questions.items():
+        fields["questions"][name] = asdict(known) | {"question": questions[name]}
+    _write_json(path / _MANIFEST, {"format": FORMAT, **fields})
+    _write_json(path / "questions.json", questions)
+
+
+def write_heads(path: Path, heads: Heads, probe: np.ndarray | None = None) -> None:
+    """Write the heads, and for an export the self-check's expected hidden states."""
+    tensors = {"weight": heads.weight, "bias": heads.bias, "probe": probe}
+    tensors = {k: np.ascontiguousarray(v, np.float32) for k, v in tensors.items() if v is not None}
+    save_file(tensors, path / _HEADS)
+
+
+def write_trained_rows(path: Path, hashes: set[int]) -> None:
+    """Write the hashes of the states that the weights saw."""
+    save_file({"hashes": np.array(sorted(hashes), np.uint64)}, path / _ROWS)
+
+
+def write_record(path: Path, recipe: dict[str, Any], figures: dict[str, Any], card: str) -> None:
+    """Write how the model was made and how good it is."""
+    if recipe:
+        (path / _RECIPE).write_text(yaml.safe_dump(recipe, sort_keys=False), encoding="utf-8")
+    _write_json(path / _FIGURES, figures)
+    (path / "README.md").write_text(card, encoding="utf-8", errors="replace")
+
+
+def check_destination(out: Path, overwrite: bool, hint: str) -> None:
+    """Refuse to write over anything but a model, and over a model unless asked."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not (out / _MANIFEST).is_file():
+        raise InputError(f"{out} exists and is not a model folder. Choose another --out.")
+    if not overwrite:
+        raise InputError(f"{out} already holds a model. Choose another --out, or add {hint}.")
+
+
+@contextmanager
+def writing(out: Path, overwrite: bool, hint: str) -> Iterator[Path]:
+    """Give a folder to fill, which takes the place of `out` only if all goes well."""
+    check_destination(out, overwrite, hint)
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+        draft = Path(scratch, out.name)
+        draft.mkdir()
+        yield draft
+        for file in filter(Path.is_file, draft.rglob("*")):
+            file.chmod(draft.stat().st_mode & 0o666)  # safetensors leaves its files private.
+            with file.open("r+b") as opened:
+                os.fsync(opened.fileno())
+        check_destination(out, overwrite, hint)
+        if out.exists():
+            shutil.move(out, Path(scratch, f"{out.name}.replaced"))
+        draft.rename(out)
+
+
+def _tokenizer(path: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    if not any(path.glob("tokenizer*")):
+        raise ModelError(f"{path}: the tokenizer's files are missing.")
+    try:
+        return AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{path}: cannot load the tokenizer: {error}") from None
+
+
+def _write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format")) != FORMAT:
+            raise ModelError(f"{path}: format {version} needs a newer rlcd. This reads {FORMAT}.")
+        for name, known in fields["questions"].items():
+            known["question"] = parse_questions({name: known["question"]})[name]
+            known["calibration"] = Calibration(**known["calibration"])
+            fields["questions"][name] = KnownQuestion(**known)
+        for name, kind in (("base", Base), ("frame", Frame), ("columns", Columns)):
+            fields[name] = kind(**fields[name])
+        return Manifest(**fields)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"{path}: the file is damaged ({error!r}).") from None

@@ -1,0 +1,126 @@
+"""The forest: states as trunks and questions as branches, packed in one row of tokens.
+
+A branch sees its trunk and itself, and its positions continue from the trunk's end. There is no
+torch here, so every back end shares it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+Tokens = Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    """A state's tokens and its questions' tokens. `past` tokens of the state are already done."""
+
+    trunk: Tokens
+    branches: Sequence[Tokens]
+    past: int = 0
+
+    @property
+    def size(self) -> int:
+        """The number of tokens to compute."""
+        return len(self.trunk) + sum(map(len, self.branches))
+
+
+class Span(NamedTuple):
+    """Where a tree lies: its trunk is `start:fork` of the pack and its branches are `fork:end`.
+
+    Keys and values lie in slots, where a tree's past comes right before its trunk. Its first slot
+    is `root`, and token `i` has slot `i + shift`.
+    """
+
+    start: int
+    fork: int
+    end: int
+    root: int
+    shift: int
+
+
+class Segment(NamedTuple):
+    """A trunk or a branch: a run of the pack, and the tree that it belongs to."""
+
+    start: int
+    length: int
+    tree: int
+
+
+class Sight(NamedTuple):
+    """Per token: it sees slot `j` if `root <= j <= slot`, and `j < fork` or `j >= start`."""
+
+    root: np.ndarray
+    fork: np.ndarray
+    start: np.ndarray
+    slot: np.ndarray
+
+
+class Pack:
+    """Trees laid end to end, with no padding."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.trees = trees
+        self.spans: list[Span] = []
+        self.trunks: list[Segment] = []
+        self.branches: list[Segment] = []
+        self.size = shift = 0
+        for index, tree in enumerate(trees):
+            start = self.size
+            self.trunks.append(Segment(start, len(tree.trunk), index))
+            self.size = fork = start + len(tree.trunk)
+            for branch in tree.branches:
+                self.branches.append(Segment(self.size, len(branch), index))
+                self.size += len(branch)
+            self.spans.append(Span(start, fork, self.size, start + shift, shift + tree.past))
+            shift += tree.past
+        self.slots = self.size + shift
+
+    @cached_property
+    def tokens(self) -> np.ndarray:
+        """The token ids."""
+        runs = (run for tree in self.trees for run in (tree.trunk, *tree.branches))
+        return np.fromiter(chain.from_iterable(runs), np.int64, self.size)
+
+    @cached_property
+    def reads(self) -> np.ndarray:
+        """The last token of each branch, where its answer is read."""
+        return np.array([each.start + each.length - 1 for each in self.branches], np.int64)
+
+    @cached_property
+    def sight(self) -> Sight:
+        """What each token attends to."""
+        spans = np.array(self.spans, np.int64)
+        _, fork, _, root, shift = np.repeat(spans, spans[:, 2] - spans[:, 0], axis=0).T
+        index = np.arange(self.size)
+        start = index.copy()
+        for branch in self.branches:
+            start[branch.start : branch.start + branch.length] = branch.start
+        return Sight(root, np.minimum(fork, index + 1) + shift, start + shift, index + shift)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Each token's position, which is the number of other tokens that it sees."""
+        root, fork, start, slot = self.sight
+        return np.minimum(fork, start) - root + slot - start
+
+    def history(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Index the `width` tokens before each token, and the last `width` of each trunk.
+
+        A short convolution needs both, oldest first: shapes [tokens, width] and [trees, width].
+        Entries from 0 point into the pack. Entry `-1 - (tree * width + i)` stands for row `i` of
+        what that tree's past ended with.
+        """
+        before = np.empty((self.size, width), np.int64)
+        tails = -1 - np.arange(len(self.trees) * width).reshape(-1, width)
+        for number, (start, length, tree) in enumerate(self.trunks + self.branches):
+            path = np.concatenate([tails[tree], np.arange(start, start + length)])
+            for step in range(width):
+                before[start : start + length, step] = path[step : step + length]
+            if number < len(self.trunks):
+                tails[tree] = path[length:]
+        return before, tails

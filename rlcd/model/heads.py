@@ -1,0 +1,105 @@
+"""The heads: one table of rows `W` and biases `b` that gives every option's logit `W·h + b`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rlcd.schema.questions import MAX_OPTIONS, Question
+
+Readout = Literal["open", "learned"]
+CODE_ROWS = MAX_OPTIONS + 2
+"""The table starts with the language-model head's rows for the answer codes."""
+
+
+@dataclass(frozen=True)
+class Heads:
+    """`weight` [rows, hidden] and `bias` [rows], in fp32: answer codes, then learned options."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, hidden: np.ndarray, rows: Sequence[int]) -> np.ndarray:
+        """Give the raw logits of `rows` for one hidden state."""
+        index = np.asarray(rows)
+        # einsum wakes no BLAS threads, which would spin against torch's.
+        return np.einsum("kh,h->k", self.weight[index], hidden).astype(float) + self.bias[index]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probabilities are `softmax(logits / temperature + offsets)`."""
+
+    temperature: float = 1.0
+    offsets: list[float] | None = None
+
+    def apply(self, logits: np.ndarray, positions: Sequence[int] | None = None) -> np.ndarray:
+        """Give probabilities from raw logits [..., options], for the options at `positions`."""
+        scaled = logits / self.temperature
+        if self.offsets:
+            offsets = np.array(self.offsets)
+            scaled += offsets if positions is None else offsets[list(positions)]
+        weights = np.exp(scaled - scaled.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class KnownQuestion:
+    """A question that a model was trained or calibrated on.
+
+    `row` is where its learned options start in the table, if it has any. `prior` is the mean of its
+    labels. `measured` says that held-out rows fitted its calibration and others tested it.
+    `thresholds` holds the least probability to act on: one per side of a noul, and else just one.
+    """
+
+    question: Question
+    readout: Readout
+    row: int | None = None
+    prior: list[float] | None = None
+    calibration: Calibration = field(default_factory=Calibration)
+    measured: bool = False
+    thresholds: list[float | None] | None = None
+
+    def acts(self, probabilities: np.ndarray) -> np.ndarray:
+        """Say which calibrated answers [..., options] are certain enough to act on."""
+        limits = np.array([np.inf if t is None else t for t in self.thresholds or [None]])
+        return probabilities.max(-1) >= limits[probabilities.argmax(-1) % len(limits)]
+
+
+class Match(NamedTuple):
+    """A known question, its id, and where each option of the question asked lies in it."""
+
+    name: str
+    known: KnownQuestion
+    positions: list[int]
+
+    @property
+    def whole(self) -> bool:
+        """Whether all of the known question's options were asked for."""
+        return len(self.positions) == len(self.known.question.options)
+
+    def rows(self) -> list[int]:
+        """Give the learned rows of the options asked for."""
+        if self.known.row is None:
+            raise ValueError(f"{self.name} has no learned head")
+        return [self.known.row + position for position in self.positions]
+
+
+class Catalogue:
+    """Recognises known questions by their content, never by id."""
+
+    def __init__(self, known: Mapping[str, KnownQuestion]) -> None:
+        self._by_stem: dict[tuple[str, str], list[tuple[str, KnownQuestion]]] = {}
+        for name, each in known.items():
+            self._by_stem.setdefault(each.question.stem, []).append((name, each))
+
+    def find(self, question: Question) -> Match | None:
+        """Give the closest known question that has all of this one's options."""
+        matches = self._matches(question)
+        return min(matches, key=lambda match: len(match.known.question.options), default=None)
+
+    def _matches(self, question: Question) -> Iterator[Match]:
+        for name, known in self._by_stem.get(question.stem, ()):
+            if (positions := question.positions_in(known.question)) is not None:
+                yield Match(name, known, positions)

@@ -1,0 +1,160 @@
+"""The one renderer: states and questions as tokens, for training and for serving."""
+
+import itertools
+import string
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rlcd.errors import ModelError, TooLongError
+from rlcd.model.forest import Tokens
+from rlcd.schema.content import Content, as_text
+from rlcd.schema.questions import MAX_OPTIONS, Question
+
+MAX_PATH_TOKENS = 32_768
+"""The protocol's limit for a state plus its longest question."""
+MAX_REQUEST_TOKENS = 65_536
+"""The protocol's limit for a state plus all its questions."""
+
+_CACHED_TOKENS = 500_000
+_TURN = "<|im_start|>"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A base's fixed tokens. Models store theirs, so a changed chat template changes nothing.
+
+    `codes` and `code_tokens` list 255 option codes, then "No" and "Yes".
+    """
+
+    opening: list[int]
+    closing: list[int]
+    learned: list[int]
+    codes: list[str]
+    code_tokens: list[int]
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> "Frame":
+        """Read the frame from a tokenizer's chat template, with thinking turned off."""
+        marker = "RLCDSTATE"
+        if tokenizer.chat_template:
+            opening, closing = tokenizer.apply_chat_template(
+                [{"role": "user", "content": marker}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+            ).split(marker)
+            # A default system prompt would often be longer than the state that it precedes.
+            opening = opening[max(0, opening.rfind(_TURN)) :]
+            if closing.endswith("<think>\n"):  # Some templates open a thought whatever is asked.
+                closing += "\n</think>\n\n"
+        else:
+            opening, closing = tokenizer.bos_token or "Text:\n", "\nAnswer:\n"
+
+        def encode(text: str) -> list[int]:
+            return tokenizer.encode(text, add_special_tokens=False)
+
+        letters = string.ascii_uppercase
+        pairs = map("".join, itertools.product(letters, letters + string.ascii_lowercase))
+        names = [*letters, *sorted(set(pairs) - {"No"}, key=lambda pair: (pair[1].islower(), pair))]
+        codes = [name for name in names if len(encode(name)) == 1][:MAX_OPTIONS] + ["No", "Yes"]
+        tokens = [token for code in codes for token in encode(code)]
+        if len(tokens) != MAX_OPTIONS + 2 or len(set(tokens)) != len(tokens):
+            raise ModelError("This base's tokenizer lacks 255 single-token answer codes.")
+        return cls(encode(opening), encode(closing), encode("\nTopic:"), codes, tokens)
+
+
+class Branch(NamedTuple):
+    """An open question's tokens, and the index of each option's answer code."""
+
+    tokens: Tokens
+    codes: list[int]
+
+
+class Renderer:
+    """Tokenises states and questions. It takes over its tokenizer, and threads may share it."""
+
+    def __init__(self, tokenizer: Any, frame: Frame, window: int) -> None:
+        from transformers import AddedToken
+
+        self.frame = frame
+        self.limit = min(window, MAX_PATH_TOKENS)
+        # Only special tokens can be split into plain text, and Qwen's <think> is not one.
+        added = [token.content for token in tokenizer.added_tokens_decoder.values()]
+        tokenizer.add_tokens([AddedToken(text, special=True) for text in added], True)
+        self._tokenizer = tokenizer
+        self._lock = threading.Lock()
+        self._branches: OrderedDict[Any, Branch] = OrderedDict()
+        self._cached = 0
+
+    def trunk(self, state: Content) -> Tokens:
+        """Render a state."""
+        return (*self.frame.opening, *self._encode(as_text(state), "The state"))
+
+    def branch(self, question: Question) -> Branch:
+        """Render an open question. A choice is sorted, so a request's order changes nothing."""
+        with self._lock:
+            if question.key in self._branches:
+                self._branches.move_to_end(question.key)
+                return self._branches[question.key]
+        order = list(range(len(question.options)))
+        if question.type == "choice":
+            order.sort(key=question.options.__getitem__)
+        tokens, codes = self.arrange(question, order)
+        branch = Branch(tokens, [code for _, code in sorted(zip(order, codes, strict=True))])
+        with self._lock:
+            if question.key not in self._branches:
+                self._branches[question.key] = branch
+                self._cached += len(tokens)
+            while self._cached > _CACHED_TOKENS:
+                self._cached -= len(self._branches.popitem(last=False)[1].tokens)
+        return branch
+
+    def arrange(self, question: Question, order: Sequence[int]) -> Branch:
+        """Render a question with just the options in `order`. The codes follow that order."""
+        lines = ["\n", f"Question: {as_text(question.instructions) or 'Which fits best?'}"]
+        if question.type == "noul":
+            codes = [MAX_OPTIONS + side for side in order]
+            no, yes = question.descriptions
+            lines += [f"{side}: {text}" for side, text in (("Yes", yes), ("No", no)) if text]
+            lines[-1] += " Yes or No?" if len(lines) == 2 else "\nYes or No?"
+        else:
+            codes = list(range(len(order)))
+            for code, option in zip(self.frame.codes, order, strict=False):
+                name = as_text(question.options[option]) if question.type == "choice" else ""
+                text = ": ".join(filter(None, (name, question.descriptions[option])))
+                lines.append(f"{code}. {text}")
+            lines.append("Reply with the letter.")
+        return Branch((*self._encode("\n".join(lines), "A question"), *self.frame.closing), codes)
+
+    def check(self, trunk: int, longest: int, total: int) -> None:
+        """Refuse a tree, given the tokens of its trunk, its longest branch and all its branches."""
+        if trunk + longest > self.limit:
+            raise TooLongError(
+                f"The state ({trunk:,} tokens) and its longest question ({longest:,}) exceed this "
+                f"model's limit of {self.limit:,}. Shorten or split the state."
+            )
+        if trunk + total > MAX_REQUEST_TOKENS:
+            raise TooLongError(
+                f"The state and its questions exceed {MAX_REQUEST_TOKENS:,} tokens. "
+                "Ask fewer questions at a time."
+            )
+
+    def _encode(self, text: str, what: str) -> list[int]:
+        # Growing prefixes refuse a huge text without tokenising all of it. A cut can split a
+        # word into a few more tokens, which the margin allows for.
+        size = 8 * self.limit
+        while True:
+            with self._lock:
+                tokens = self._tokenizer.encode(
+                    text[:size], add_special_tokens=False, split_special_tokens=True, verbose=False
+                )
+            if size >= len(text):
+                return tokens
+            if len(tokens) > self.limit + 64:
+                raise TooLongError(
+                    f"{what} exceeds this model's limit of {self.limit:,} tokens. Shorten it."
+                )
+            size *= 2

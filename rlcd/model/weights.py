@@ -1,0 +1,71 @@
+"""A model folder's backbone and heads as torch objects."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcd.errors import ModelError
+from rlcd.model.backbone import attach_adapter, load_backbone
+from rlcd.model.folder import ADAPTER, Folder
+from rlcd.model.heads import CODE_ROWS, Heads
+
+
+def four_bit(dtype: torch.dtype) -> Any:
+    """Give the bitsandbytes settings of QLoRA, which serving must repeat exactly."""
+    from transformers import BitsAndBytesConfig
+
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=dtype,
+        bnb_4bit_quant_storage=dtype,  # FSDP shards floating-point storage only.
+    )
+
+
+def load_weights(
+    folder: Folder,
+    dtype: torch.dtype,
+    device: torch.device,
+    *,
+    quantise: bool = False,
+    trainable: bool = False,
+) -> tuple[Any, Heads]:
+    """Load the language model with any adapter still apart, and the heads."""
+    manifest = folder.manifest
+    if manifest.weights in ("quantised", "mlx"):
+        raise ModelError(
+            f"{folder.path}: an export with {manifest.weights} weights can only answer. "
+            "Use the model that it was made from."
+        )
+    quantization = four_bit(dtype) if quantise or manifest.weights == "qlora" else None
+    model = load_backbone(folder.backbone, dtype, device, quantization)
+    if folder.has_heads:
+        heads = folder.heads()
+    else:
+        codes = model.get_output_embeddings().weight.detach()[manifest.frame.code_tokens]
+        heads = Heads(codes.float().cpu().numpy(), np.zeros(CODE_ROWS, np.float32))
+    if manifest.weights in ("adapter", "qlora"):
+        model = attach_adapter(model, folder.path / ADAPTER, trainable)
+    return model, heads
+
+
+def merge(model: Any) -> Any:
+    """Fold any adapter into plain floating-point weights."""
+    adapted = hasattr(model, "peft_config")
+    if getattr(model, "is_loaded_in_4bit", False):
+        _dequantise(model)
+    return model.merge_and_unload() if adapted else model
+
+
+def _dequantise(model: Any) -> None:
+    """Swap 4-bit layers for plain ones first: merging into them would round the adapter away."""
+    from bitsandbytes.functional import dequantize_4bit
+    from bitsandbytes.nn import Linear4bit
+
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, Linear4bit):
+            plain = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")
+            weight = dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+            plain.weight, plain.bias = torch.nn.Parameter(weight, False), layer.bias
+            model.set_submodule(name, plain)

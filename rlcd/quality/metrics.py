@@ -1,0 +1,115 @@
+"""Accuracy, Brier score, log loss and ECE, with 95% intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+_BINS = 15
+_FLOOR = 1e-12
+_RESAMPLES = 200
+
+
+class Estimate(NamedTuple):
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def stack(rows: Sequence[Any], fill: float = 0.0) -> np.ndarray:
+    """Give vectors of any lengths as one matrix."""
+    matrix = np.full((len(rows), max(map(len, rows))), fill)
+    for line, row in zip(matrix, rows, strict=True):
+        line[: len(row)] = row
+    return matrix
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """One question's probabilities and labels, both [rows, options], and each row's number."""
+
+    rows: np.ndarray
+    probabilities: np.ndarray
+    labels: np.ndarray
+    noul: bool
+
+    def on(self, rows: np.ndarray) -> "Outcomes":
+        """Keep just these row numbers."""
+        kept = np.isin(self.rows, rows)
+        return Outcomes(self.rows[kept], self.probabilities[kept], self.labels[kept], self.noul)
+
+    @property
+    def right(self) -> np.ndarray:
+        """The label's share for each row's likeliest answer."""
+        return self.labels[np.arange(len(self.rows)), self.probabilities.argmax(1)]
+
+    @property
+    def brier(self) -> np.ndarray:
+        """Each row's squared error, summed over options; for a noul, that of yes alone."""
+        return ((self.probabilities - self.labels) ** 2).sum(1) / (2 if self.noul else 1)
+
+    @property
+    def log_loss(self) -> np.ndarray:
+        """Each row's cross-entropy."""
+        return -(self.labels * np.log(self.probabilities.clip(_FLOOR))).sum(1)
+
+    def figures(self) -> dict[str, Any]:
+        """Give the row count and the four estimates."""
+        return {
+            "rows": len(self.rows),
+            "accuracy": proportion(self.right)._asdict(),
+            "brier": mean(self.brier, least=0.0)._asdict(),
+            "log_loss": mean(self.log_loss, least=0.0)._asdict(),
+            "ece": calibration_error(self.probabilities.max(1), self.right)._asdict(),
+        }
+
+
+def mean(values: np.ndarray, least: float = -np.inf) -> Estimate:
+    """Give a mean with Student's interval. One value gives no evidence of its spread."""
+    centre = float(values.mean())
+    if len(values) < 2:
+        return Estimate(centre, centre, centre)
+    reach = float(stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
+    return Estimate(centre, max(least, centre - reach), centre + reach)
+
+
+def proportion(values: np.ndarray) -> Estimate:
+    """Give a mean of values from 0 to 1 with Wilson's interval."""
+    share, weight = float(values.mean()), 1.96**2 / len(values)
+    centre = (share + weight / 2) / (1 + weight)
+    reach = max(0, weight * share * (1 - share) + weight**2 / 4) ** 0.5 / (1 + weight)
+    return Estimate(share, max(0.0, centre - reach), min(1.0, centre + reach))
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> Estimate:
+    """Give the top answer's ECE over 15 equal bins, with a bootstrap interval."""
+    bins, gaps = np.minimum((confidence * _BINS).astype(int), _BINS - 1), right - confidence
+
+    def ece(rows: np.ndarray) -> float:
+        return float(np.abs(np.bincount(bins[rows], gaps[rows])).sum() / len(rows))
+
+    random, count = np.random.default_rng(0), len(bins)
+    # Resampling inflates ECE, so it gives only the interval's width.
+    reach = 1.96 * float(np.std([ece(random.integers(count, size=count)) for _ in range(_RESAMPLES)]))
+    value = ece(np.arange(count))
+    return Estimate(value, max(0.0, value - reach), min(1.0, value + reach))
+
+
+def micro_f1(nouls: Sequence[Outcomes]) -> float | None:
+    """Give the F1 of "yes" over all rows of all these nouls, if there is any yes."""
+    said = np.concatenate([each.probabilities.argmax(1) for each in nouls])
+    true = np.concatenate([each.labels[:, 1] for each in nouls])
+    total = said.sum() + true.sum()
+    return float(2 * (said * true).sum() / total) if total else None
+
+
+def verdict(differences: np.ndarray) -> str:
+    """Judge paired differences of a loss, ours less theirs: better, worse or unclear."""
+    estimate = mean(differences)
+    if len(differences) < 5 or estimate.low <= 0 <= estimate.high:
+        return "unclear"
+    return "better" if estimate.high < 0 else "worse"

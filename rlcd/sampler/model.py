@@ -1,0 +1,179 @@
+"""A loaded decision model: states and questions in, calibrated answers out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcd.errors import InputError, ModelError, at
+from rlcd.model.folder import Folder, Manifest
+from rlcd.model.forest import Tokens, Tree
+from rlcd.model.heads import Calibration, Catalogue, Heads, Match, Readout
+from rlcd.model.prompt import Renderer
+from rlcd.sampler.scheduler import Job, Scheduler
+from rlcd.schema.answers import Answer, make_answer
+from rlcd.schema.content import Content, check_content
+from rlcd.schema.examples import Example
+from rlcd.schema.questions import Question, Questions, parse_questions
+
+_ROWS_AT_ONCE = 1024
+
+
+class Reading(NamedTuple):
+    """How a question is answered: from which branch, by which rows of the heads."""
+
+    question: Question
+    readout: Readout
+    match: Match | None
+    branch: int
+    rows: list[int]
+
+
+class Plan(NamedTuple):
+    """The branches for a set of questions. It suits any state."""
+
+    branches: list[Tokens]
+    readings: dict[str, Reading]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A state and its questions, checked and tokenised."""
+
+    tree: Tree
+    readings: dict[str, Reading]
+
+
+class Model:
+    """Answers typed questions about a state. Get one from `rlcd.load`; threads may share it."""
+
+    def __init__(
+        self, folder: Folder, renderer: Renderer, heads: Heads, scheduler: Scheduler
+    ) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self.renderer = renderer
+        self.heads = heads
+        self.scheduler = scheduler
+        self.adopt(folder.manifest)
+
+    def adopt(self, manifest: Manifest) -> None:
+        """Answer with this manifest's read-outs, calibration and thresholds from now on."""
+        self.manifest = manifest
+        self._catalogue = Catalogue(manifest.questions)
+
+    @property
+    def questions(self) -> dict[str, Question]:
+        """The questions that the model was trained or calibrated on."""
+        return self.manifest.asked
+
+    def decide(
+        self, state: Content, questions: Mapping[str, Any] | None = None
+    ) -> dict[str, Answer]:
+        """Answer each question, by id. Questions default to the model's own."""
+        request = self.prepare(state, self.plan(self._asked(questions)))
+        [job] = self.scheduler.finish([Job(request.tree)])
+        return self.answers(request, job.hidden)
+
+    def decide_many(
+        self, states: Iterable[Content], questions: Mapping[str, Any] | None = None
+    ) -> Iterator[dict[str, Answer]]:
+        """Answer the same questions about many states, in order and in batches."""
+        asked = self._asked(questions)
+        rows = (Example(state, asked, {}, f"state {n}") for n, state in enumerate(states, 1))
+        return (self.answers(*each) for each in self.run(self.requests(rows)))
+
+    def plan(self, questions: Questions, readout: Readout | None = None) -> Plan:
+        """Choose each question's read-out, or force one. Identical branches are computed once."""
+        branches: dict[Tokens, int] = {}
+        readings = {}
+        total = 0
+        for name, question in questions.items():
+            match = self._catalogue.find(question)
+            chosen = readout or (match.known.readout if match else "open")
+            if chosen == "learned" and match:
+                tokens: Tokens = tuple(self.manifest.frame.learned)
+                rows = match.rows()
+            else:
+                tokens, rows = self.renderer.branch(question)
+                total += len(tokens)
+                self.renderer.check(0, len(tokens), total)
+            branch = branches.setdefault(tokens, len(branches))
+            readings[name] = Reading(question, chosen, match, branch, rows)
+        return Plan(list(branches), readings)
+
+    def prepare(self, state: Any, plan: Plan) -> Request:
+        """Check and tokenise a state. This does no model work."""
+        trunk = self.renderer.trunk(check_content(state, ("state",)))
+        lengths = [len(branch) for branch in plan.branches]
+        self.renderer.check(len(trunk), max(lengths), sum(lengths))
+        return Request(Tree(trunk, plan.branches), plan.readings)
+
+    def requests(
+        self, examples: Iterable[Example], readout: Readout | None = None
+    ) -> Iterator[Request]:
+        """Prepare rows, naming any that is refused."""
+        questions = None
+        for example in examples:
+            with at(example.place):
+                if questions is not example.questions:
+                    questions, plan = example.questions, self.plan(example.questions, readout)
+                request = self.prepare(example.state, plan)
+            yield request
+
+    def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, list[np.ndarray]]]:
+        """Give each request with its branches' hidden states, in order and in bounded memory."""
+        stream = iter(requests)
+        while batch := self._next_batch(stream):
+            jobs = [Job(request.tree, cached=False) for request in batch]
+            for _ in self.scheduler.finish(jobs):
+                pass
+            yield from ((request, job.hidden) for request, job in zip(batch, jobs, strict=True))
+
+    def logits(self, request: Request, hidden: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """Give each question's raw logits, in the order of its options."""
+        result = {}
+        for name, reading in request.readings.items():
+            result[name] = self.heads.logits(hidden[reading.branch], reading.rows)
+            if not np.isfinite(result[name]).all():
+                raise ModelError("The model overflowed on this input. Use precision bf16 or fp32.")
+        return result
+
+    def answers(self, request: Request, hidden: Sequence[np.ndarray]) -> dict[str, Answer]:
+        """Give each question's calibrated answer."""
+        familiar = len(request.tree.trunk) <= self.manifest.longest_state
+        return {
+            name: self._answer(request.readings[name], logits, familiar)
+            for name, logits in self.logits(request, hidden).items()
+        }
+
+    def _answer(self, reading: Reading, logits: np.ndarray, familiar: bool) -> Answer:
+        match = reading.match
+        if match:  # A refit may have come since the request was prepared.
+            match = match._replace(known=self.manifest.questions[match.name])
+        # A subset read through the open read-out is another prompt, so nothing fitted holds for it.
+        if match and (match.whole or reading.readout == "learned"):
+            probabilities = match.known.calibration.apply(logits, match.positions)
+        else:
+            probabilities = Calibration(self.manifest.open_temperature).apply(logits)
+        answer = make_answer(reading.question, probabilities.tolist())
+        calibrated = bool(match and match.whole and match.known.measured and familiar)
+        answer |= {"x_readout": reading.readout, "x_calibrated": calibrated}
+        if match and match.known.thresholds:
+            answer["x_act"] = calibrated and bool(match.known.acts(probabilities))
+        return answer
+
+    def _next_batch(self, stream: Iterator[Request]) -> list[Request]:
+        batch, room = [], 16 * self.scheduler.backend.pack_tokens
+        for request in islice(stream, _ROWS_AT_ONCE):
+            batch.append(request)
+            if (room := room - request.tree.size) <= 0:
+                break
+        return batch
+
+    def _asked(self, questions: Mapping[str, Any] | None) -> Questions:
+        if questions is None and not self.questions:
+            raise InputError(f"{self.name} has no questions of its own. Pass some.")
+        return self.questions if questions is None else parse_questions(questions)

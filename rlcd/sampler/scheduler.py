@@ -1,0 +1,106 @@
+"""Turning trees of any size into passes of bounded size."""
+
+import threading
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rlcd.model.forest import Tree
+from rlcd.sampler.backend import Backend, Prefix, Work
+from rlcd.sampler.cache import PrefixCache
+
+
+class Job:
+    """A tree on its way through the model. `hidden` gains one state for each finished branch."""
+
+    def __init__(self, tree: Tree, cached: bool = True) -> None:
+        self.tree = tree
+        self.cached = cached
+        self.hidden: list[np.ndarray] = []
+        self.remaining = tree.size
+        self.computed = 0
+        self.prefix: Prefix | None = None
+
+    @property
+    def done(self) -> bool:
+        """Whether every branch has its hidden state."""
+        return not self.remaining
+
+    def next_slice(self, room: int) -> Tree:
+        """Give the next tokens that fit in `room`, or else just the next branch."""
+        trunk = self.tree.trunk[self.computed : self.computed + room]
+        room -= len(trunk)
+        branches: list[Sequence[int]] = []
+        for branch in self.tree.branches[len(self.hidden) :]:
+            if len(branch) > room and (trunk or branches):
+                break
+            branches.append(branch)
+            room -= len(branch)
+        return Tree(trunk, branches, self.computed)
+
+
+class Scheduler:
+    """Runs jobs through a back end and its prefix cache. Threads take turns by the pass."""
+
+    def __init__(self, backend: Backend, cache_bytes: int) -> None:
+        self.backend = backend
+        self.cache = PrefixCache(cache_bytes, whole_only=backend.hybrid)
+        self.tokens_computed = 0
+        self._lock = threading.Lock()
+
+    def finish(self, jobs: Sequence[Job]) -> Iterator[Job]:
+        """Run jobs to their end, and give each as it gets there. Like sizes share a pass."""
+        waiting = sorted(jobs, key=lambda job: job.remaining)
+        while waiting:
+            self.run(self.choose(waiting))
+            yield from (job for job in waiting if job.done)
+            waiting = [job for job in waiting if not job.done]
+
+    def choose(self, waiting: Sequence[Job]) -> list[tuple[Job, Tree]]:
+        """Fill one pass from unfinished jobs, which are listed oldest first.
+
+        The oldest is sure of half the pass, so it never starves. The rest goes to the shortest,
+        so they are never stuck behind a long one.
+        """
+        budget = self.backend.pack_tokens
+        oldest, *others = waiting
+        self._look_up(oldest)
+        reserved = min(oldest.remaining, budget // 2)
+        room = budget - reserved
+        chosen: list[tuple[Job, Tree]] = []
+        for job in sorted(others, key=lambda job: job.remaining)[: self.backend.pack_trees - 1]:
+            self._look_up(job)
+            overtakes = not chosen and job.remaining < oldest.remaining
+            if job.remaining > room and not overtakes:
+                break
+            chosen.append((job, job.next_slice(room)))
+            room = max(0, room - chosen[-1][1].size)
+        return [(oldest, oldest.next_slice(room + reserved)), *chosen]
+
+    def run(self, chosen: Sequence[tuple[Job, Tree]]) -> None:
+        """Run one pass. If it raises, no job has changed."""
+        work = [Work(tree, job.prefix, self._keeps(job, tree)) for job, tree in chosen]
+        with self._lock:
+            hidden, prefixes = self.backend.run(work)
+            states = iter(hidden)
+            for (job, tree), prefix in zip(chosen, prefixes, strict=True):
+                job.hidden += [next(states) for _ in tree.branches]
+                job.computed += len(tree.trunk)
+                job.remaining -= tree.size
+                self.tokens_computed += tree.size
+                if prefix is not None:
+                    job.prefix = prefix
+                    if job.cached and job.computed == len(job.tree.trunk):
+                        self.cache.add(job.tree.trunk, prefix)
+                if job.done:
+                    job.prefix = None
+
+    def _keeps(self, job: Job, tree: Tree) -> bool:
+        wanted = tree.size < job.remaining or (job.cached and self.cache.capacity > 0)
+        return wanted and len(tree.trunk) > 0
+
+    def _look_up(self, job: Job) -> None:
+        if job.cached and not job.computed:
+            with self._lock:
+                job.computed, job.prefix = self.cache.find(job.tree.trunk)
+            job.remaining -= job.computed

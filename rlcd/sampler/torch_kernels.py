@@ -1,0 +1,132 @@
+"""The decoder's kernels in plain torch, for CPUs, MPS and cards that Triton does not serve."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm, silu
+
+from rlcd.model.attention import Block, BlockAttention
+from rlcd.model.families import is_hybrid
+from rlcd.model.forest import Pack
+from rlcd.model.recurrence import Recurrence, gates
+from rlcd.sampler.decoder import Attention, Decoder, Delta, Memory
+from rlcd.sampler.linear import Linear
+
+_QUERY_TOKENS = 192
+_FEED_TOKENS = 512
+
+
+class TorchKernels:
+    """Runs a pack of any shape."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder, self._config = decoder, decoder.config
+
+    def load(self, pack: Pack) -> None:
+        decoder = self._decoder
+        rows = pack.tokens, pack.reads, pack.positions, pack.sight.slot
+        self.tokens, self.reads, positions, self._slots = (
+            torch.from_numpy(row).to(decoder.device) for row in rows
+        )
+        cos, sin = (table[positions, None].to(decoder.dtype) for table in (decoder.cos, decoder.sin))
+        self._cos, self._sin = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+        fast = decoder.device.type == "cpu" and decoder.dtype == torch.bfloat16
+        self._attention = (_ProductAttention if fast else BlockAttention)(pack, decoder.device)
+        self._trees = len(pack.trees)
+        if is_hybrid(self._config):
+            self._recurrence = Recurrence(pack, self._config, decoder.device)
+
+    def add_norm(self, x: Tensor, update: Tensor | None, weight: Tensor) -> tuple[Tensor, Tensor]:
+        x = x if update is None else update.add_(x)
+        return x, self._norm(x, weight)
+
+    def feed_forward(self, x: Tensor, gate_up: Linear, down: Linear) -> Tensor:
+        def feed(rows: Tensor) -> Tensor:
+            gate, up = gate_up(rows).chunk(2, -1)
+            return down(silu(gate).mul_(up))
+
+        if not x.is_cpu or len(x) < 2 * _FEED_TOKENS:
+            return feed(x)
+        # A few rows at a time, the wide middle stays in the processor's cache.
+        return torch.cat([feed(rows) for rows in x.chunk(len(x) // _FEED_TOKENS)])
+
+    def attend(self, mixer: Attention, x: Tensor, memory: Memory) -> Tensor:
+        key_heads = self._config.num_key_value_heads
+        heads = x.unflatten(1, (-1, self._decoder.head_dim))
+        query, key = heads[:, : -2 * key_heads], heads[:, -2 * key_heads : -key_heads]
+        if self._decoder.gated:
+            query, gate = query[:, 0::2], query[:, 1::2]
+        if mixer.query_norm is not None and mixer.key_norm is not None:
+            query.copy_(self._norm(query, mixer.query_norm))
+            key.copy_(self._norm(key, mixer.key_norm))
+        for part in (query, key) if self._decoder.gated else (heads[:, :-key_heads],):
+            rotated = part[..., : self._cos.shape[-1]]
+            partners = rotated.roll(rotated.shape[-1] // 2, -1)
+            rotated.mul_(self._cos).addcmul_(partners, self._sin)
+        store = memory.keys_values[mixer.index]
+        store.index_copy_(0, self._slots, heads[:, -2 * key_heads :].unflatten(1, (2, -1)))
+        out = self._attention(query, store[:, 0], store[:, 1])
+        return (out.mul_(gate.sigmoid()) if self._decoder.gated else out).flatten(1)
+
+    def recur(self, mixer: Delta, x: Tensor, memory: Memory) -> Tensor:
+        heads = len(mixer.a_log)
+        mixed, z, b, a = x.split([len(mixer.convolution), heads * len(mixer.norm), heads, heads], 1)
+        tails = memory.tails[mixer.index, :, : self._trees]
+        states = memory.states[mixer.index, : self._trees]
+        mixed, tails[1] = self._recurrence.convolve(mixed, mixer.convolution, tails[0])
+        decay, beta = gates(a, b, mixer.a_log, mixer.dt_bias)
+        out, states[:] = self._recurrence.scan(mixed, decay, beta, states)
+        return self._norm(out, mixer.norm).flatten(1).mul_(silu(z))
+
+    def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        return rms_norm(x, weight.shape, weight.to(x.dtype), self._config.rms_norm_eps)
+
+
+class _ProductAttention(BlockAttention):
+    """Takes large trees through plain matrix products, which use a CPU's bf16 units.
+
+    torch's fused attention for CPUs leaves them idle, unless the processor has AMX.
+    """
+
+    def attend_large(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+        outs = []
+        for span, runs in zip(self.large, self._runs, strict=True):
+            slots = slice(span.root, span.end + span.shift)
+            # Moving all keys alike changes no softmax, and smaller scores lose less to rounding.
+            centre = key[span.root : span.fork + span.shift][:16].mean(0)
+            keys = (key[slots] - centre).transpose(0, 1).contiguous()
+            values = value[slots].transpose(0, 1).contiguous()
+            queries = query[span.start : span.end] * query.shape[2] ** -0.5
+            queries = queries.unflatten(1, (len(keys), -1)).transpose(0, 1).contiguous()
+            out = torch.empty_like(queries)
+            for rows, shared, own, mask in runs:
+                for head in range(len(keys)):
+                    seen_keys, seen_values = (
+                        x[: own.stop] if shared == own.start else torch.cat([x[:shared], x[own]])
+                        for x in (keys[head], values[head])
+                    )
+                    scores = queries[head, rows].flatten(0, 1) @ seen_keys.T
+                    scores.view(len(mask), -1, len(seen_keys))[..., shared:] += mask
+                    torch.softmax(scores, -1, out=scores)
+                    torch.mm(scores, seen_values, out=out[head, rows].flatten(0, 1))
+            outs.append(out.transpose(0, 1).flatten(1, 2))
+        return outs
+
+    @cached_property
+    def _runs(self) -> list[list[tuple[slice, int, slice, Tensor]]]:
+        """Per run of a tree's queries: the keys that all of them see, and the rest with a mask."""
+        sight, result = self.pack.sight, []
+        for span in self.large:
+            runs = []
+            for low in range(span.start, span.end, _QUERY_TOKENS):
+                high = min(low + _QUERY_TOKENS, span.end)
+                first, last = int(sight.start[low]), high + span.shift
+                tables = np.arange(low, high)[None], np.arange(first, last)[None]
+                mask = Block(self.pack, *tables, self.device).mask(torch.bfloat16)[0, 0, :, None]
+                shared = min(int(sight.fork[low]), first) - span.root
+                rows = slice(low - span.start, high - span.start)
+                runs.append((rows, shared, slice(first - span.root, last - span.root), mask))
+            result.append(runs)
+        return result

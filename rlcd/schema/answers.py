@@ -1,0 +1,37 @@
+"""Answers in the shape of the System One protocol, to and from probabilities."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rlcd.schema.questions import Question
+
+Answer = dict[str, Any]
+
+
+def make_answer(question: Question, probabilities: Sequence[float]) -> Answer:
+    """Derive every field of an answer from final probabilities. Ties go to the first option."""
+    if question.type == "noul":
+        return {"type": "noul", "noul": probabilities[1]}
+    count = len(probabilities)
+    top = max(range(count), key=probabilities.__getitem__)
+    answer: Answer = {"type": question.type}
+    if question.type == "choice":
+        answer["choice"] = question.options[top]
+        confidence = (count * probabilities[top] - 1) / (count - 1) if count > 1 else 1.0
+    else:
+        answer["score"] = min(sum(level * p for level, p in enumerate(probabilities)), count - 1.0)
+        answer["legend"] = dict(zip(question.options, question.criteria, strict=True))
+        spread = sum(p * abs(level - top) for level, p in enumerate(probabilities))
+        confidence = 1 - spread / (count**2 // 4 / count) if count > 1 else 1.0
+    answer["confidence"] = min(1.0, max(0.0, confidence))
+    answer["probabilities"] = dict(zip(question.options, probabilities, strict=True))
+    return answer
+
+
+def read_answer(question: Question, answer: Answer) -> list[float]:
+    """Give an answer's probabilities in option order, scaled to undo any rounding of their sum."""
+    if question.type == "noul":
+        return [1 - answer["noul"], answer["noul"]]
+    values = [answer["probabilities"][option] for option in question.options]
+    total = sum(values)
+    return [value / total for value in values]

@@ -1,0 +1,92 @@
+"""Labelled examples, and the forms that a label may take."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from rlcd.errors import InputError
+from rlcd.schema.content import Content, as_text, describe, fold
+from rlcd.schema.questions import Question, Questions
+
+Label = tuple[float, ...]
+"""Each option's share, in the order of the question's options."""
+
+YES_NO = dict.fromkeys(("false", "no", "n", "0"), 0) | dict.fromkeys(("true", "yes", "y", "1"), 1)
+_ROUNDING = 0.03  # Shares typed to two decimals, such as three times 0.33, count as summing to 1.
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A state, its questions and the labels that some of them have. `place` names its row."""
+
+    state: Content
+    questions: Questions
+    labels: Mapping[str, Label]
+    place: str = ""
+
+
+def state_hash(state: Content) -> int:
+    """Give 64 stable bits for a state, ignoring case and spacing."""
+    return int.from_bytes(hashlib.blake2b(fold(as_text(state)).encode(), digest_size=8).digest())
+
+
+@cache
+def one_hot(index: int, count: int) -> Label:
+    """Give a hard label. Rows share these, so a million labels cost a million pointers."""
+    return tuple(float(i == index) for i in range(count))
+
+
+def parse_label(question: Question, value: Any) -> Label:
+    """Turn a hard or soft label into shares."""
+    count = len(question.options)
+    if question.type == "noul" and isinstance(value, float):
+        return _shares([1 - value, value])
+    if question.type == "score" and isinstance(value, list):
+        if len(value) != count:
+            raise InputError(f"the label has {len(value)} shares for {count} levels.")
+        return _shares(value)
+    if question.type != "noul" and isinstance(value, dict):
+        shares = {option_index(question, name): share for name, share in value.items()}
+        return _shares([shares.get(i) or 0 for i in range(count)])
+    return one_hot(option_index(question, value), count)
+
+
+def option_index(question: Question, value: Any) -> int:
+    """Find the option that a hard label names.
+
+    For a score, a number is a level's index; text is a level's wording, or else its index.
+    """
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = value if isinstance(value, str) else describe(value)
+    if question.type == "noul":
+        if fold(text) in YES_NO:
+            return YES_NO[fold(text)]
+        raise InputError(f"label {describe(value)} is not true, false or a probability of yes.")
+    names = question.options
+    if question.type == "score" and isinstance(value, str):
+        if not any(level.isdigit() for level in question.descriptions) and text.strip() in names:
+            return names.index(text.strip())
+        names = question.descriptions
+    if text in names:
+        return names.index(text)
+    alike = [i for i, name in enumerate(names) if fold(name) == fold(text)]
+    if len(alike) == 1:
+        return alike[0]
+    listed = names if len(names) <= 12 else (*get_close_matches(text, names, 5, 0), "...")
+    raise InputError(
+        f"label {describe(value)} is not among this question's options ({', '.join(listed)}). "
+        "Correct the label or add the option."
+    )
+
+
+def _shares(values: list[Any]) -> Label:
+    if not all(isinstance(value, int | float) and 0 <= value <= 1 for value in values):
+        raise InputError("a soft label holds probabilities, each from 0 to 1.")
+    total = sum(values)
+    if abs(total - 1) > _ROUNDING:
+        raise InputError(f"the label's probabilities sum to {total:g}, not 1.")
+    return tuple(value / total for value in values)

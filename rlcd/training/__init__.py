@@ -1,0 +1,1 @@
+"""Recipes, rewards and the trainer."""

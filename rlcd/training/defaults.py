@@ -1,0 +1,113 @@
+"""Settings that follow from the data and the device. docs/training.md gives the rules."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from rlcd.errors import InputError
+from rlcd.model.device import choose_precision
+from rlcd.model.folder import ADAPTER, Folder
+from rlcd.training.costs import GB, Costs, device_memory
+from rlcd.training.lessons import Lesson
+from rlcd.training.recipe import Recipe
+
+CPU_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_CPU_TOKENS = 600_000  # About a quarter of an hour on two cores.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The value of each recipe key that may be left open."""
+
+    precision: str
+    method: str
+    lora_rank: int
+    reward: str
+    epochs: int
+    batch_tokens: int
+    pack_tokens: int
+    learning_rate: float
+    head_learning_rate: float
+    open_share: float
+    kl_share: float
+    gradient_checkpointing: bool
+    compile: bool
+
+
+def default_base(device: torch.device) -> str:
+    """Name the largest base that trains comfortably on this device."""
+    if device.type == "cpu":
+        return CPU_BASE
+    memory = device_memory(device) / GB if device.type == "cuda" else 0
+    return f"Qwen/Qwen3-{'4B' if memory >= 20 else '1.7B' if memory >= 10 else '0.6B'}"
+
+
+def fsdp_shards() -> int:
+    """Count the processes that share the weights."""
+    sharded = os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
+    return int(os.environ.get("WORLD_SIZE", 1)) if sharded else 1
+
+
+def choose_settings(
+    recipe: Recipe, lessons: Sequence[Lesson], start: Folder, costs: Costs, device: torch.device
+) -> Settings:
+    """Fill in whatever the recipe leaves open."""
+    cpu, rows = device.type == "cpu", len(lessons)
+    tokens, longest = sum(each.size for each in lessons), max(each.size for each in lessons)
+    precision = choose_precision(device, recipe.precision or "auto")
+    room, shards = 0.85 * device_memory(device), fsdp_shards()
+
+    def fits(method: str, size: int, checkpointing: bool, share: float = 1.0) -> bool:
+        return costs.memory(method, precision, size, checkpointing, shards) < share * room
+
+    method, rank = _method(recipe, start, fits("lora", max(2048, longest), True) or cpu)
+    epochs = min(10, math.ceil(250 / math.sqrt(rows)))
+    if cpu:
+        epochs = min(epochs, max(2, _CPU_TOKENS // tokens))
+    epochs = recipe.epochs or epochs
+    # Small data takes small steps, so that there are enough of them. Large data can take larger.
+    batch_rows = max(2.0, min(rows / 40, max(32.0 if rows > 4000 else 16.0, math.sqrt(rows) / 4)))
+    batch_tokens = recipe.batch_tokens or math.ceil(batch_rows * tokens / rows)
+    pack_tokens = recipe.pack_tokens or (2048 if cpu else 8192 if fits(method, 8192, True) else 2048)
+    # Open branches are cheap beside a long state, and that is where they are most likely to win.
+    optional = sum(each.optional_tokens for each in lessons) / tokens
+    open_share = math.ceil(optional * 100) / 100 if optional <= 1 else 0.1 if cpu else 0.5
+    largest = max(min(pack_tokens, int(batch_tokens * (1 + open_share))), int(longest * (1 + open_share)))
+    # Wider layers need smaller steps. These rates were tuned at a hidden size of 576.
+    narrowness = min(1.0, 576 / costs.config.hidden_size)
+    chosen = {
+        "precision": precision,
+        "method": method,
+        "lora_rank": rank,
+        "reward": "log" if recipe.gradient == "exact" else "brier",
+        "epochs": epochs,
+        "batch_tokens": batch_tokens,
+        "pack_tokens": pack_tokens,
+        "learning_rate": float(f"{narrowness * (5e-5 if method == 'full' else 5e-4):.1e}"),
+        "head_learning_rate": float(f"{narrowness**1.5 * 1e-3:.1e}"),
+        "open_share": open_share,
+        "kl_share": 0.04 if cpu else 0.1,
+        "gradient_checkpointing": not fits(method, largest, False, 0.3 if cpu else 1.0),
+        "compile": False,
+    }
+    given = recipe.model_dump(include=set(chosen), exclude_none=True)
+    return Settings(**chosen | given)
+
+
+def _method(recipe: Recipe, start: Folder, lora_fits: bool) -> tuple[str, int]:
+    """Give the method and rank. A starting model's adapter goes on as it is."""
+    weights = start.manifest.weights
+    if weights not in ("adapter", "qlora") or recipe.method == "full":
+        return recipe.method or ("lora" if lora_fits else "qlora"), recipe.lora_rank or 16
+    method = "qlora" if weights == "qlora" else "lora"
+    rank = json.loads((start.path / ADAPTER / "adapter_config.json").read_bytes())["r"]
+    if (recipe.method or method, recipe.lora_rank or rank) != (method, rank):
+        raise InputError(
+            f"{start.name} was trained with method={method} and lora_rank={rank}, and continuing "
+            "keeps both. To change them, export it and pass the export as --base."
+        )
+    return method, rank

@@ -1,0 +1,86 @@
+"""The model as it trains: a backbone over forests, the heads, and the loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlcd.model.backbone import forest_hidden
+from rlcd.model.forest import Pack
+from rlcd.model.heads import CODE_ROWS, Heads
+from rlcd.quality.metrics import stack
+from rlcd.training.rewards import divergence, exact_loss, sampled_loss
+from rlcd.training.schedule import Item
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The reward, the actions to sample for each label (0 for the exact gradient), the KL weight."""
+
+    reward: str = "log"
+    samples: int = 0
+    kl_weight: float = 1.0
+
+
+class Batch:
+    """A pack and its targets. It is no dataclass or tuple, so that wrappers pass it on whole."""
+
+    def __init__(self, items: Sequence[Item], objective: Objective) -> None:
+        self.objective = objective
+        self.pack = Pack([item.tree for item in items])
+        targets = [target for item in items for target in item.targets]
+        firsts = np.cumsum([0, *(len(item.branches) for item in items)])[:-1]
+        counts = [len(item.targets) for item in items]
+        noise = [
+            np.random.default_rng(item.seed).random((count, objective.samples), np.float32)
+            for item, count in zip(items, counts, strict=True)
+        ]
+        self.tables = (
+            np.repeat(firsts, counts) + [target.branch for target in targets],
+            stack([target.rows for target in targets], -1).astype(np.int64),
+            stack([target.label for target in targets]).astype(np.float32),
+            np.array([target.ordinal for target in targets]),
+            np.array([target.anchor for target in targets]),
+            np.concatenate(noise),
+        )
+
+
+class Policy(nn.Module):
+    """A planted language model and the heads. The answer codes' rows stay as they are."""
+
+    codes: Tensor
+
+    def __init__(self, backbone: Any, heads: Heads, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.backbone, self.compute_dtype = backbone, dtype
+        self.rows = len(heads.bias)
+        self.register_buffer("codes", torch.tensor(heads.weight[:CODE_ROWS]), persistent=False)
+        # One spare row keeps the parameters from being empty when every question is open.
+        self.head_weight = nn.Parameter(torch.tensor(np.pad(heads.weight, ((0, 1), (0, 0)))[CODE_ROWS:]))
+        self.head_bias = nn.Parameter(torch.tensor(np.pad(heads.bias, (0, 1))[CODE_ROWS:]))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Give the sum of the batch's losses."""
+        hidden = forest_hidden(self.backbone, batch.pack, self.compute_dtype).float()
+        branch, rows, labels, ordinal, anchor, noise = (
+            torch.from_numpy(table).to(hidden.device) for table in batch.tables
+        )
+        with torch.autocast(hidden.device.type, enabled=False):
+            learned = nn.functional.linear(hidden, self.head_weight.float(), self.head_bias.float())
+            table = torch.cat([hidden @ self.codes.float().T, learned], -1)
+            logits = table[branch[:, None], rows].masked_fill(rows < 0, -torch.inf)
+            objective = batch.objective
+            if objective.samples:
+                losses = sampled_loss(logits, labels, ordinal, objective.reward, noise)
+            else:
+                losses = exact_loss(logits, labels, ordinal, objective.reward)
+            return torch.where(anchor, objective.kl_weight * divergence(logits, labels), losses).sum()
+
+    def heads(self, state: dict[str, Tensor]) -> Heads:
+        """Give the heads that a state dict of this policy holds."""
+        weight = torch.cat([self.codes.float().cpu(), state["head_weight"].float().cpu()])
+        bias = nn.functional.pad(state["head_bias"].float().cpu(), (CODE_ROWS, 0))
+        return Heads(weight[: self.rows].numpy(), bias[: self.rows].numpy())

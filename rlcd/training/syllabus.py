@@ -1,0 +1,82 @@
+"""Which questions a model will know, and where their heads start."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rlcd.model.heads import CODE_ROWS, Catalogue, Heads, KnownQuestion
+from rlcd.schema.examples import Example, Label
+from rlcd.schema.questions import Question
+
+_RECURRING_ROWS = 10
+
+
+class _Tally:
+    """The labels of one question, in the order of options that it was first seen with."""
+
+    def __init__(self, name: str, question: Question) -> None:
+        self.name, self.question = name, question
+        self.labels: Counter[Label] = Counter()
+
+    def add(self, question: Question, label: Label) -> None:
+        if question is not self.question:
+            label = tuple(label[i] for i in self.question.positions_in(question) or ())
+        self.labels[label] += 1
+
+
+def gather_questions(
+    rows: Sequence[Example], inherited: Mapping[str, KnownQuestion], learn: bool
+) -> tuple[dict[str, KnownQuestion], set[str]]:
+    """List the questions that recur in `rows` and the inherited ones; also name the former.
+
+    With `learn`, each recurring question gets rows in the heads' table, after those in use.
+    """
+    tallies: dict[object, _Tally] = {}
+    for row in rows:
+        for name, label in row.labels.items():
+            question = row.questions[name]
+            if question.identity not in tallies:
+                tallies[question.identity] = _Tally(name, question)
+            tallies[question.identity].add(question, label)
+
+    old, known, kept = Catalogue(inherited), {}, dict(inherited)
+    free = CODE_ROWS + sum(len(k.question.options) for k in kept.values() if k.row is not None)
+    for tally in tallies.values():
+        match = old.find(tally.question)
+        if match and match.whole and match.name in kept:
+            entry = kept.pop(match.name)
+        elif tally.labels.total() >= min(_RECURRING_ROWS, max(2, len(rows) / 2)):
+            entry = KnownQuestion(tally.question, "open")
+        else:
+            continue
+        shares = np.full(len(entry.question.options), 0.5)
+        shares[tally.question.positions_in(entry.question)] += sum(
+            np.array(label) * count for label, count in tally.labels.items()
+        )
+        row_number = entry.row
+        if learn and row_number is None:
+            row_number, free = free, free + len(shares)
+        prior = (shares / shares.sum()).tolist()
+        known[_unused(tally.name, known)] = KnownQuestion(
+            entry.question, "learned" if learn else "open", row_number, prior
+        )
+    taught = set(known)
+    for name, entry in kept.items():
+        known[_unused(name, known)] = replace(entry, measured=False, thresholds=None)
+    return known, taught
+
+
+def extend_heads(heads: Heads, known: Mapping[str, KnownQuestion]) -> Heads:
+    """Add the new learned rows: zero weights, and biases that give the labels' base rates."""
+    new = [k for k in known.values() if k.row is not None and k.row >= len(heads.bias)]
+    biases = [np.log(k.prior or []) for k in sorted(new, key=lambda k: k.row or 0)]
+    bias = np.concatenate([heads.bias, *biases], dtype=np.float32)
+    return Heads(np.pad(heads.weight, ((0, len(bias) - len(heads.bias)), (0, 0))), bias)
+
+
+def _unused(name: str, taken: Mapping[str, object]) -> str:
+    candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
+    return next(each for each in candidates if each not in taken)

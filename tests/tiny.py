@@ -1,0 +1,89 @@
+"""Tiny seeded models of every family, and a tokenizer that needs no download."""
+
+import string
+
+import numpy as np
+import torch
+from transformers import AddedToken, AutoConfig, Qwen2Tokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from rlcd.model.forest import Tree
+from rlcd.model.shapes import random_model
+
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}"
+)
+SIZES = {
+    "vocab_size": 2048,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 32768,
+    "initializer_range": 0.1,
+}
+FAMILIES = {
+    "llama": {"tie_word_embeddings": True},
+    "qwen2": {},
+    "qwen3": {"head_dim": 32, "tie_word_embeddings": True},
+    "qwen3_moe": {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 64,
+        "norm_topk_prob": True,
+    },
+    "qwen3_5_text": {
+        "num_hidden_layers": 4,
+        "head_dim": 32,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+    },
+}
+
+
+def tokenizer():
+    """Bytes and pairs of letters, with Qwen's control tokens."""
+    upper, lower = string.ascii_uppercase, string.ascii_lowercase
+    merges = [("Y", "e"), ("Ye", "s"), ("N", "o")]
+    merges += [(a, b) for a in upper[:10] for b in upper]
+    merges += [(a, b) for a in "Ġ" + lower for b in lower]
+    pieces = [*bytes_to_unicode().values(), *(a + b for a, b in merges)]
+    made = Qwen2Tokenizer(vocab={piece: i for i, piece in enumerate(pieces)}, merges=merges)
+    made.add_tokens([AddedToken(t, special=True) for t in ("<|im_start|>", "<|im_end|>")], True)
+    made.add_tokens([AddedToken(t, special=False) for t in ("<think>", "</think>")])
+    made.chat_template = TEMPLATE
+    return made
+
+
+def config(family, **changes):
+    return AutoConfig.for_model(family, **SIZES | FAMILIES[family] | changes)
+
+
+def model(family, **changes):
+    made = random_model(config(family, **changes), torch.float32, torch.device("cpu"))
+    with torch.no_grad():
+        for name, weight in made.named_parameters():
+            if name.endswith("A_log"):
+                weight.uniform_(-5, -2)  # Slow decay, or a leak between branches would fade unseen.
+            elif weight.ndim == 1:
+                weight += 0.2 * torch.randn_like(weight)  # Norms and biases start too plain to test.
+    return made
+
+
+def save(family, path, **changes):
+    model(family, **changes).save_pretrained(path)
+    tokenizer().save_pretrained(path)
+    return path
+
+
+def trees(*shapes, seed=0):
+    """Random trees, each given as the length of its trunk and then of each branch."""
+    random = np.random.default_rng(seed)
+    runs = [[tuple(random.integers(1000, size=n).tolist()) for n in shape] for shape in shapes]
+    return [Tree(trunk, branches) for trunk, *branches in runs]
