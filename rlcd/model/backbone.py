@@ -1,6 +1,11 @@
 """transformers' own models, loaded and run over a forest or over plain sequences."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from logging import getLogger
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -19,11 +24,29 @@ from rlcd.model.forest import Pack, Tree
 from rlcd.model.recurrence import Recurrence, forest_forward
 
 
+@cache
+def import_bitsandbytes() -> None:
+    """Import it ahead of peft, and keep it from asking the Hub for a kernel as it loads."""
+    logger = getLogger("bitsandbytes.backends.cpu.ops")
+    level, kernels = logger.level, sys.modules.pop("kernels", None)
+    logger.setLevel("ERROR")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        with suppress(ImportError):
+            import_module("bitsandbytes")
+    finally:
+        logger.setLevel(level)
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels
+
+
 def load_backbone(
     folder: Path, dtype: torch.dtype, device: torch.device, quantization: Any = None
 ) -> Any:
     """Load a causal language model whole, or not at all. `quantization` is bitsandbytes' config."""
     logging.disable_progress_bar()
+    import_bitsandbytes()
     try:
         model, info = AutoModelForCausalLM.from_pretrained(
             folder,
@@ -32,6 +55,7 @@ def load_backbone(
             device_map={"": device},
             quantization_config=quantization,
             use_safetensors=True,
+            use_kernels=False,  # The default downloads code from the Hub and runs it.
             output_loading_info=True,
         )
     except torch.OutOfMemoryError:

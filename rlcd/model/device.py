@@ -1,5 +1,8 @@
 """The device to run on, and the precision that suits it."""
 
+import ctypes
+import platform
+
 import torch
 
 from rlcd.errors import InputError
@@ -39,3 +42,12 @@ def choose_precision(device: torch.device, name: str = "auto") -> str:
 def describe_device(device: torch.device) -> str:
     """Name the device for people."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc hold on to freed tensors' pages, which every pass would otherwise fault in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_threshold, 32 * 2**20)

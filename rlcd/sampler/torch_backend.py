@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rlcd.errors import ModelError
 from rlcd.model.backbone import plain_hidden, text_model
-from rlcd.model.device import DTYPES, choose_device, choose_precision, describe_device
+from rlcd.model.device import DTYPES, choose_device, choose_precision, describe_device, keep_freed_memory
 from rlcd.model.families import is_hybrid
 from rlcd.model.folder import QUANTISED, Folder
 from rlcd.model.forest import Pack, Tree
@@ -48,6 +48,8 @@ class TorchBackend:
 
     def __init__(self, decoder: Decoder, precision: str, probes: Sequence[Tree]) -> None:
         self.decoder, self.precision, self._probes = decoder, precision, probes
+        if decoder.device.type == "cpu":
+            keep_freed_memory()
         self.hybrid = is_hybrid(decoder.config)
         self.pack_tokens = 4096 if decoder.device.type == "cuda" else 1024
         self.pack_trees = 31 if self.hybrid else 511  # A hybrid's states take tens of MB a tree.

@@ -1,18 +1,17 @@
 """Making a starting model trainable by LoRA, QLoRA or full fine-tuning, and saving the result."""
 
 from pathlib import Path
-from types import MethodType
 from typing import Any
 
 import torch
 from peft import get_peft_model
-from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from trl import ModelConfig, get_peft_config
 
 from rlcd.model.backbone import checkpoint_layers, plant_forest, text_model
 from rlcd.model.folder import ADAPTER
 from rlcd.model.weights import merge
+from rlcd.training.lean import make_lean
 
 _PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down", "out")]
 _PROJECTIONS += [f"in_proj_{name}" for name in ("qkv", "z", "a", "b")]
@@ -31,10 +30,8 @@ def make_trainable(
         model.set_output_embeddings(torch.nn.Identity())
         if not hasattr(model, "peft_config"):
             model = _add_adapter(model, rank)
-        for module in model.modules():
-            if isinstance(module, LoraLayer):
-                module.forward = MethodType(_lora_forward, module)
     plant_forest(model)
+    make_lean(model)
     if checkpointing:
         checkpoint_layers(model)
     if compiled:
@@ -67,11 +64,3 @@ def _add_adapter(model: Any, rank: int) -> Any:
         lora_target_modules=[name for name in _PROJECTIONS if name in present],
     )
     return get_peft_model(model, get_peft_config(settings))
-
-
-def _lora_forward(layer: Any, x: Tensor) -> Tensor:
-    """peft's result in fewer passes over memory: no cast of `x`, and the sum inside the product."""
-    out = layer.base_layer(x)
-    low = layer.lora_A["default"](x).flatten(0, -2)
-    up = layer.lora_B["default"].weight.T
-    return torch.addmm(out.flatten(0, -2), low, up, alpha=layer.scaling["default"]).view_as(out)
