@@ -1,0 +1,133 @@
+"""The `rlcd` command: its arguments, and errors without tracebacks.
+
+Each command lives in the module of its name, which is imported only when it runs.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from rlcd import __version__
+from rlcd.errors import RlcdError
+
+_MODEL = "a trained folder, an export, a Hub name or an untrained base"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if args.command == "train":
+        args.settings += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        return import_module(f"rlcd.cli.{args.command}").run(args) or 0
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (RlcdError, OSError) as error:
+        print(f"rlcd {args.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rlcd", description="Turn labelled decisions into a local, calibrated decision model."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (purpose, add_arguments) in _COMMANDS.items():
+        add_arguments(commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False))
+    return parser
+
+
+def _hardware(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N, rocm, mps or mlx")
+    parser.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp16", "fp32"])
+
+
+def _columns(parser: argparse.ArgumentParser, labels: bool = True) -> None:
+    each = {"action": "append", "default": [], "metavar": "COLUMN"}
+    if labels:
+        parser.add_argument("--label", help="a column of labels; repeat for more", **each)
+    parser.add_argument("--state", help="a column that the model reads; repeat for more", **each)
+    parser.add_argument("--questions", metavar="FILE", help="a JSON object of questions by id")
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="data, a recipe's file, or a recipe's name")
+    parser.add_argument("settings", nargs="*", metavar="key=value", help="recipe settings")
+    _columns(parser)
+    parser.add_argument("--base", metavar="MODEL", help="the base or trained model to start from")
+    parser.add_argument("--out", metavar="DIR", help="default: checkpoints/<the data's name>")
+    parser.add_argument("--dry-run", action="store_true", help="check the data and estimate costs")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("data", metavar="DATA")
+    _columns(parser, labels=False)
+    parser.add_argument("--out", metavar="FILE", help=".jsonl or .csv; default: standard output")
+    _hardware(parser)
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=f"{_MODEL}, or a System One server's URL")
+    parser.add_argument("data", metavar="DATA")
+    _columns(parser)
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    _remote(parser)
+    _hardware(parser)
+
+
+def _remote(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--api-key", metavar="KEY", help="for a URL; default: $RLCD_REMOTE_KEY")
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    _hardware(parser)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a trained folder or an untrained base")
+    parser.add_argument("--target", required=True, choices=["cuda", "rocm", "mlx", "cpu"])
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--data", metavar="FILE", help="rows to check the export on")
+    parser.add_argument("--bits", type=int, choices=[4, 8], help="quantise the weights")
+    parser.add_argument("--accept-drift", action="store_true", help="allow over 1%% changed answers")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
+
+
+def _bench(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=f"{_MODEL}, or a shape such as qwen3-4b")
+    parser.add_argument("--request", action="append", metavar="NAME", help="a shape or a JSON file")
+    parser.add_argument("--repeats", type=int, default=5, help="timed calls of each (default 5)")
+    parser.add_argument("--no-baselines", action="store_true", help="time rlcd alone")
+    parser.add_argument("--data", metavar="FILE", help="also time predicting this file")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    _hardware(parser)
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--shape", help="also time training steps, on a shape such as qwen3-4b")
+    parser.add_argument("--set", action="append", default=[], metavar="key=value", dest="settings")
+    _hardware(parser)
+
+
+_COMMANDS = {
+    "train": ("Train and calibrate a model on labelled rows.", _train),
+    "predict": ("Answer each row of a file.", _predict),
+    "evaluate": ("Measure a model or a server on labelled rows.", _evaluate),
+    "serve": ("Serve a model over the System One protocol.", _serve),
+    "export": ("Write a self-contained, checked copy of a model.", _export),
+    "bench": ("Time a model beside transformers' own ways of answering.", _bench),
+    "check": ("Check training and answering on this machine's device.", _check),
+}
