@@ -1,6 +1,7 @@
 """The back end for Apple Silicon, on mlx-lm's own layers. It runs on MLX's CPU build too."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,8 +44,17 @@ class MlxBackend:
         self.hybrid = bool(self._linear)
         self.pack_tokens = 1024 if on_cpu() else 2048
         self.pack_trees = 16 if self.hybrid else 512  # A hybrid's states take tens of MB a tree.
+        # MLX makes a stream for each thread that it meets, and keeps it after the thread has ended.
+        self._thread = ThreadPoolExecutor(1, "mlx")
 
     def run(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
+        return self._thread.submit(self._pass, work).result()
+
+    def warm_up(self) -> None:
+        if not on_cpu():  # Metal builds each kernel when it is first used.
+            self.run([Work(Tree([0] * 256, [[0] * 16])), Work(Tree([0] * 16, [[0] * 4]))])
+
+    def _pass(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
         pack = Pack([each.tree for each in work])
         x, left = self._layers(pack, [each.past for each in work])
         hidden = self.text.norm(x)[mx.array(pack.reads)].astype(mx.float32)
@@ -54,10 +64,6 @@ class MlxBackend:
         return np.array(hidden), [
             MlxPrefix(*kept[i]) if i in kept else None for i in range(len(work))
         ]
-
-    def warm_up(self) -> None:
-        if not on_cpu():  # Metal builds each kernel when it is first used.
-            self.run([Work(Tree([0] * 256, [[0] * 16])), Work(Tree([0] * 16, [[0] * 4]))])
 
     def _layers(
         self, pack: Pack, pasts: Sequence[Any]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -114,6 +115,16 @@ def test_cached_states_cost_only_what_is_new_in_any_thread(family):
     assert scheduler.tokens_computed <= most
 
 
+def test_callers_that_come_and_go_leave_no_threads_behind():
+    trees = tiny.trees((4, 2))
+    backend, _ = backend_and_truth("llama", trees)
+    before = psutil.Process().num_threads()
+    for _ in range(20):
+        with ThreadPoolExecutor(1) as caller:
+            caller.submit(hidden, backend, trees).result()
+    assert psutil.Process().num_threads() < before + 10
+
+
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
 def test_a_prefix_holds_the_memory_that_it_says(family):
     trees = tiny.trees((150, 9), (30, 9), (150, 9))
@@ -131,6 +142,7 @@ def test_an_overflow_stays_in_its_own_tree(family):
     trees = tiny.trees((9, 2), (12, 3))
     backend, truth = backend_and_truth(family, trees)
     backend.text.embed_tokens.weight[2000] = np.nan
+    mx.eval(backend.text.embed_tokens.weight)
     work = [Work(trees[0]), Work(Tree([2000] * 10, [[1]])), Work(trees[1])]
     np.testing.assert_allclose(backend.run(work)[0][::2], truth, atol=1e-4)
 
