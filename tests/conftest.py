@@ -1,10 +1,15 @@
+import os
 from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests import tiny
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Runs the GPU kernels on the CPU. It must precede Triton.
+
+import rlcd
+from tests import tiny, toy
 
 
 def pytest_runtest_setup(item):
@@ -26,3 +31,17 @@ def family(request):
 @pytest.fixture(scope="session")
 def root():
     return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    return toy.write(tmp_path_factory.mktemp("toy"), toy.records(1200))
+
+
+@pytest.fixture(scope="session")
+def trained(base, toy_data, tmp_path_factory):
+    """The folder of a tiny model that has learned the toy task. Tests must not change it."""
+    out = tmp_path_factory.mktemp("models") / "toy"
+    settings = {"epochs": 3, "learning_rate": 5e-3, "head_learning_rate": 1e-2, "holdout": 0.4}
+    rlcd.train(toy_data, base=base(), out=out, precision="fp32", device="cpu", **settings)
+    return out

@@ -1,6 +1,7 @@
 """The device to run on, and the precision that suits it."""
 
 import ctypes
+import gc
 import platform
 
 import torch
@@ -51,3 +52,10 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_threshold, 32 * 2**20)
+
+
+def release_memory() -> None:
+    """Hand back what a dropped model held, before the next one loads."""
+    gc.collect()
+    if torch.accelerator.is_available():
+        torch.accelerator.empty_cache()

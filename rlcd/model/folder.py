@@ -78,7 +78,7 @@ class Folder:
         if (path / _HEADS).exists() or not (path / "config.json").exists():
             raise ModelError(f"{model}: this is not a whole model: it has no {_MANIFEST}.")
         read_config(path)
-        return cls(base, path, Manifest(base, Frame.of(_tokenizer(path))))
+        return cls(base, path, Manifest(base, Frame.of(load_tokenizer(path))))
 
     @property
     def name(self) -> str:
@@ -102,7 +102,7 @@ class Folder:
 
     def tokenizer(self) -> Any:
         """Load a fresh copy of the tokenizer."""
-        return _tokenizer(self.backbone)
+        return load_tokenizer(self.backbone)
 
     def renderer(self) -> Renderer:
         """Make the renderer that this model was trained with."""
@@ -201,10 +201,11 @@ def writing(out: Path, overwrite: bool, hint: str) -> Iterator[Path]:
         draft.rename(out)
 
 
-def _tokenizer(path: Path) -> Any:
+def load_tokenizer(path: Path | str) -> Any:
+    """Load the tokenizer of a folder, or of a Hub name."""
     from transformers import AutoTokenizer
 
-    if not any(path.glob("tokenizer*")):
+    if isinstance(path, Path) and not any(path.glob("tokenizer*")):
         raise ModelError(f"{path}: the tokenizer's files are missing.")
     try:
         return AutoTokenizer.from_pretrained(path, trust_remote_code=False)

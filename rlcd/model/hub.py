@@ -18,6 +18,11 @@ class Base:
     name: str
     revision: str
 
+    @property
+    def public_name(self) -> str:
+        """Its name, without the path to it on somebody's machine."""
+        return Path(self.name).name if Path(self.name).is_absolute() else self.name
+
     def fetch(self) -> Path:
         """Give the folder of exactly this revision."""
         if not Path(self.name).is_absolute():
@@ -65,7 +70,8 @@ def _download(name: str, revision: str | None) -> Path:
 def _digest(folder: Path) -> str:
     """Hash evenly spaced samples of the weights, which takes moments even for a large model."""
     digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")]):
+    patterns = "*.safetensors", "adapter/*.safetensors", "config.json"
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):

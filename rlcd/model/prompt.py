@@ -112,6 +112,12 @@ class Renderer:
                 self._cached -= len(self._branches.popitem(last=False)[1].tokens)
         return branch
 
+    def forget(self) -> None:
+        """Empty the cache of rendered questions."""
+        with self._lock:
+            self._branches.clear()
+            self._cached = 0
+
     def arrange(self, question: Question, order: Sequence[int]) -> Branch:
         """Render a question with just the options in `order`. The codes follow that order."""
         lines = ["\n", f"Question: {as_text(question.instructions) or 'Which fits best?'}"]

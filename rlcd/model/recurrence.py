@@ -47,12 +47,12 @@ class Recurrence:
     def convolve(self, x: Tensor, weight: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         """Run the causal convolution along each path, and give each trunk's last inputs too.
 
-        `x` is [tokens, channels], `weight` [channels, taps] and `past` [trees, taps - 1, channels].
+        `x` is [tokens, channels], `weight` [taps, channels] and `past` [trees, taps - 1, channels].
         """
         if past is None:
             past = x.new_zeros(*self._tails.shape, x.shape[1])
         rows = torch.cat([past.flatten(0, 1), x])
-        taps = weight.T.float().contiguous()
+        taps = weight.float().contiguous()
         out = x * taps[-1]
         for tap, before in zip(taps, self._before.T, strict=False):
             out = torch.addcmul(out, rows.index_select(0, before), tap)
@@ -130,7 +130,7 @@ def gates(a: Tensor, b: Tensor, a_log: Tensor, dt_bias: Tensor) -> tuple[Tensor,
 def forest_forward(layer: Any, hidden_states: Tensor, *, forest: Any, **_: Any) -> Tensor:
     """Stand in for the `forward` of transformers' linear-attention module."""
     x, plan = hidden_states[0], forest.recurrence
-    mixed, _tails = plan.convolve(layer.in_proj_qkv(x), layer.conv1d.weight[:, 0], None)
+    mixed, _tails = plan.convolve(layer.in_proj_qkv(x), layer.conv1d.weight[:, 0].T, None)
     decay, beta = gates(layer.in_proj_a(x), layer.in_proj_b(x), layer.A_log, layer.dt_bias)
     out = plan.scan(mixed, decay, beta, None)[0].flatten(0, 1)
     out = layer.norm(out, layer.in_proj_z(x).reshape(out.shape))

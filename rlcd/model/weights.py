@@ -1,5 +1,7 @@
 """A model folder's backbone and heads as torch objects."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from rlcd.errors import ModelError
 from rlcd.model.backbone import attach_adapter, load_backbone
 from rlcd.model.folder import ADAPTER, Folder
 from rlcd.model.heads import CODE_ROWS, Heads
+from rlcd.model.prompt import Frame
 
 
 def four_bit(dtype: torch.dtype) -> Any:
@@ -40,26 +43,36 @@ def load_weights(
         )
     quantization = four_bit(dtype) if quantise or manifest.weights == "qlora" else None
     model = load_backbone(folder.backbone, dtype, device, quantization)
-    if folder.has_heads:
-        heads = folder.heads()
-    else:
-        codes = model.get_output_embeddings().weight.detach()[manifest.frame.code_tokens]
-        heads = Heads(codes.float().cpu().numpy(), np.zeros(CODE_ROWS, np.float32))
+    heads = folder.heads() if folder.has_heads else code_heads(model, manifest.frame)
     if manifest.weights in ("adapter", "qlora"):
         model = attach_adapter(model, folder.path / ADAPTER, trainable)
     return model, heads
 
 
+def code_heads(model: Any, frame: Frame) -> Heads:
+    """Give an untrained base's heads: its language-model head's rows for the answer codes."""
+    codes = model.get_output_embeddings().weight.detach()[frame.code_tokens]
+    return Heads(codes.float().cpu().numpy(), np.zeros(CODE_ROWS, np.float32))
+
+
 def merge(model: Any) -> Any:
     """Fold any adapter into plain floating-point weights."""
     adapted = hasattr(model, "peft_config")
-    if getattr(model, "is_loaded_in_4bit", False):
-        _dequantise(model)
-    return model.merge_and_unload() if adapted else model
+    if not getattr(model, "is_loaded_in_4bit", False):
+        return model.merge_and_unload() if adapted else model
+    # Merging into 4-bit layers would round the adapter away, so they become plain ones first.
+    updates = {
+        id(layer.base_layer): partial(layer.get_delta_weight, "default")
+        for layer in model.modules()
+        if hasattr(layer, "lora_A")
+    }
+    model = model.unload() if adapted else model
+    _dequantise(model, updates)
+    return model
 
 
-def _dequantise(model: Any) -> None:
-    """Swap 4-bit layers for plain ones first: merging into them would round the adapter away."""
+@torch.no_grad()
+def _dequantise(model: Any, updates: dict[int, Callable[[], torch.Tensor]]) -> None:
     from bitsandbytes.functional import dequantize_4bit
     from bitsandbytes.nn import Linear4bit
 
@@ -67,5 +80,9 @@ def _dequantise(model: Any) -> None:
         if isinstance(layer, Linear4bit):
             plain = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")
             weight = dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+            if id(layer) in updates:
+                weight += updates[id(layer)]()
             plain.weight, plain.bias = torch.nn.Parameter(weight, False), layer.bias
             model.set_submodule(name, plain)
+    model.hf_quantizer.remove_quantization_config(model)
+    model.is_loaded_in_4bit = False

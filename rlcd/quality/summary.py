@@ -1,7 +1,6 @@
 """Figures as text: the summary for a terminal, and the model card."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from rlcd.model.folder import Manifest
@@ -35,11 +34,10 @@ def summary(figures: Mapping[str, Any], max_error: float | None = None) -> str:
 
 def model_card(name: str, manifest: Manifest, figures: Mapping[str, Any]) -> str:
     """Describe a model for the people that it is shared with."""
-    local = Path(manifest.base.name).is_absolute()
-    base = Path(manifest.base.name).name if local else manifest.base.name
+    base = manifest.base.public_name
     results = summary(figures, manifest.max_error) if figures else "Nothing was measured."
     lines = ["---", "library_name: rlcd", "tags: [decision-model]"]
-    lines += [] if local else [f"base_model: {base}"]
+    lines += [f"base_model: {base}"] if "/" in base else []
     lines += [
         "---",
         f"# {name}",

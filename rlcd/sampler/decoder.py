@@ -165,7 +165,7 @@ class Decoder:
         return Delta(
             self._weights.linear(*(f"{name}.in_proj_{part}" for part in ("qkv", "z", "b", "a"))),
             self._weights.linear(f"{name}.out_proj"),
-            self._tensor(f"{name}.conv1d.weight")[:, 0].float(),
+            self._tensor(f"{name}.conv1d.weight")[:, 0].T.float().contiguous(),
             self._tensor(f"{name}.A_log").float(),
             self._tensor(f"{name}.dt_bias").float(),
             self._tensor(f"{name}.norm.weight").float(),

@@ -82,7 +82,7 @@ class TorchBackend:
         """Make the kernels for packs within a capacity."""
         if not self.fused:
             return TorchKernels(self.decoder)
-        from rlcd.sampler.triton_kernels import TritonKernels
+        from rlcd.sampler.fused.kernels import TritonKernels
 
         return TritonKernels(self.decoder, capacity)
 
@@ -169,7 +169,7 @@ def load_torch(
         except Exception as error:  # Triton needs a C compiler, and enough shared memory.
             backend.fused = False
             say(f"Fused kernels do not run here ({error!r}). Using torch's own.")
-    rounding = "int8" if folder.manifest.bits else precision
+    rounding = "int8" if folder.manifest.bits == 8 and device.type == "cpu" else precision
     require_match(folder.name, backend.probe(), expected, rounding)
     return backend, heads
 

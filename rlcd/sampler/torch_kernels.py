@@ -72,7 +72,8 @@ class TorchKernels:
 
     def recur(self, mixer: Delta, x: Tensor, memory: Memory) -> Tensor:
         heads = len(mixer.a_log)
-        mixed, z, b, a = x.split([len(mixer.convolution), heads * len(mixer.norm), heads, heads], 1)
+        sizes = [mixer.convolution.shape[1], heads * len(mixer.norm), heads, heads]
+        mixed, z, b, a = x.split(sizes, 1)
         tails = memory.tails[mixer.index, :, : self._trees]
         states = memory.states[mixer.index, : self._trees]
         mixed, tails[1] = self._recurrence.convolve(mixed, mixer.convolution, tails[0])

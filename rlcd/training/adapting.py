@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import get_peft_model
 from torch import Tensor
-from trl import ModelConfig, get_peft_config
 
-from rlcd.model.backbone import checkpoint_layers, plant_forest, text_model
+from rlcd.model.backbone import checkpoint_layers, import_bitsandbytes, plant_forest, text_model
 from rlcd.model.folder import ADAPTER
 from rlcd.model.weights import merge
 from rlcd.training.lean import make_lean
@@ -54,6 +52,10 @@ def save_backbone(model: Any, state: dict[str, Tensor], path: Path, dtype: torch
 
 def _add_adapter(model: Any, rank: int) -> Any:
     """Adapt every linear layer. The stacked experts of a mixture stay frozen."""
+    from peft import get_peft_model
+    from trl import ModelConfig, get_peft_config
+
+    import_bitsandbytes()
     linear = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Linear)]
     present = {name.rpartition(".")[2] for name in linear}
     settings = ModelConfig(

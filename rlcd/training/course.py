@@ -64,6 +64,18 @@ class Course:
             digest.update(repr([(t.rows or t.question.key, y) for t, y in lesson.labels]).encode())
         return self.out.with_name(f"{self.out.name}.unfinished") / digest.hexdigest()[:12]
 
+    def memory_advice(self) -> str:
+        """Name the next setting that lowers memory."""
+        settings = self.settings
+        if not settings.gradient_checkpointing:
+            return "Set gradient_checkpointing=true."
+        longest = max(lesson.size for lesson in self.schedule.lessons)
+        if (half := min(settings.pack_tokens, settings.batch_tokens) // 2) >= longest:
+            return f"Set pack_tokens={half}."
+        if settings.method != "qlora":
+            return f"Set method={'lora' if settings.method == 'full' else 'qlora'}."
+        return "Choose a smaller --base, or shorten the longest states."
+
     def describe(self) -> str:
         """Say what was found and chosen."""
         rows = self.rows

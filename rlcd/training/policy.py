@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcd.model.backbone import forest_hidden
+from rlcd.model.backbone import forest_hidden, text_model
 from rlcd.model.forest import Pack
 from rlcd.model.heads import CODE_ROWS, Heads
 from rlcd.quality.metrics import stack
@@ -56,6 +56,7 @@ class Policy(nn.Module):
     def __init__(self, backbone: Any, heads: Heads, dtype: torch.dtype) -> None:
         super().__init__()
         self.backbone, self.compute_dtype = backbone, dtype
+        self._no_split_modules = [type(text_model(backbone).layers[0]).__name__]  # FSDP's units.
         self.rows = len(heads.bias)
         self.register_buffer("codes", torch.tensor(heads.weight[:CODE_ROWS]), persistent=False)
         # One spare row keeps the parameters from being empty when every question is open.

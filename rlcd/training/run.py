@@ -1,6 +1,5 @@
 """`rlcd.train`: from labelled rows to a calibrated model folder."""
 
-import gc
 import os
 import shutil
 from contextlib import suppress
@@ -11,13 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate.state import AcceleratorState
-from accelerate.utils.memory import clear_device_cache
 from transformers import TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
 from rlcd.errors import InputError, RlcdError
 from rlcd.model import folder
-from rlcd.model.device import DTYPES
+from rlcd.model.device import DTYPES, release_memory
 from rlcd.model.weights import load_weights
 from rlcd.progress import say
 from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
@@ -26,6 +24,7 @@ from rlcd.schema.examples import state_hash
 from rlcd.training.adapting import make_trainable, save_backbone
 from rlcd.training.anchors import find_anchors
 from rlcd.training.course import OVERWRITE_HINT, Course, plan_course
+from rlcd.training.defaults import fsdp_shards
 from rlcd.training.finish import finish, load_start
 from rlcd.training.policy import Objective, Policy
 from rlcd.training.recipe import make_recipe
@@ -65,29 +64,16 @@ def run_course(course: Course) -> bool:
             history = trainer.state.log_history
             trainer.accelerator.free_memory()
             del trainer, state
-            _release_memory()
+            release_memory()
             text = finish(course, draft, history)
     except torch.OutOfMemoryError:
-        raise RlcdError(f"The device ran out of memory. {memory_advice(course)}") from None
+        raise RlcdError(f"The device ran out of memory. {course.memory_advice()}") from None
     shutil.rmtree(workspace)
     with suppress(OSError):  # Other unfinished runs stay.
         workspace.parent.rmdir()
     print(text)
     say(f"Saved the model to {course.out}")
     return True
-
-
-def memory_advice(course: Course) -> str:
-    """Name the next setting that lowers memory."""
-    settings = course.settings
-    if not settings.gradient_checkpointing:
-        return "Set gradient_checkpointing=true."
-    longest = max(lesson.size for lesson in course.schedule.lessons)
-    if (half := min(settings.pack_tokens, settings.batch_tokens) // 2) >= longest:
-        return f"Set pack_tokens={half}."
-    if settings.method != "qlora":
-        return f"Set method={'lora' if settings.method == 'full' else 'qlora'}."
-    return "Choose a smaller --base, or shorten the longest states."
 
 
 def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
@@ -97,14 +83,14 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
     start = load_start(course, args.device)
     schedule.anchors = find_anchors(start, schedule.lessons, kept, settings.kl_share, recipe.seed)
     del start
-    _release_memory()
+    release_memory()
 
-    dtype = DTYPES[settings.precision]
+    dtype, quantise = DTYPES[settings.precision], settings.method == "qlora"
     model, heads = load_weights(
         course.start,
         torch.float32 if settings.method == "full" else dtype,
-        args.device,
-        quantise=settings.method == "qlora",
+        torch.device("cpu") if fsdp_shards() > 1 and not quantise else args.device,
+        quantise=quantise,
         trainable=True,
     )
     set_seed(recipe.seed)
@@ -141,7 +127,8 @@ def _arguments(course: Course, workspace: Path) -> TrainingArguments:
     for logger in recipe.report_to:
         if not find_spec(logger):
             raise InputError(f"report_to={logger} needs that package: pip install {logger}")
-    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{course.out}.logs")
+    if "tensorboard" in recipe.report_to:  # Its default place is deleted with the checkpoints.
+        os.environ["TENSORBOARD_LOGGING_DIR"] = f"{course.out}.logs"
     if not torch.distributed.is_initialized():  # An earlier run in this process fixed its device.
         AcceleratorState._reset_state(reset_partial_state=True)
     args = TrainingArguments(
@@ -191,8 +178,3 @@ def _write_weights(course: Course, policy: Policy, state: dict[str, Any], path: 
     folder.write_heads(path, policy.heads(state))
     hashes = {state_hash(row.state) for row in course.rows.train}
     folder.write_trained_rows(path, hashes | start.trained_rows())
-
-
-def _release_memory() -> None:
-    gc.collect()
-    clear_device_cache()

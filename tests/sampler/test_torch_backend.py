@@ -86,6 +86,18 @@ def test_static_sizes_equal_plain_passes(family, monkeypatch):
     assert sizes and set(sizes) <= {64, 256}
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU test runs these kernels for real")
+def test_fused_kernels_equal_plain_passes_in_tritons_interpreter(family):
+    pytest.importorskip("triton", reason="Triton is published for Linux only")
+    trees = tiny.trees((5, 3, 1), (1, 2), (150, 70, 3))
+    backend, truth = backend_and_truth(family, trees)
+    backend.fused = True
+    np.testing.assert_allclose(hidden(backend, trees), truth, atol=1e-4)
+    if family in ("qwen3", "qwen3_5_text"):
+        backend.static = static.StaticPasses(backend.decoder, backend._memory, backend.kernels, [128])
+        np.testing.assert_allclose(hidden(backend, trees, 100), truth, atol=1e-4)
+
+
 def test_static_sizes_that_differ_are_announced_and_not_used(monkeypatch, capsys):
     trees = tiny.trees((9, 3))
     backend, truth = backend_and_truth("qwen3", trees)

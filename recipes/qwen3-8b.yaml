@@ -1,0 +1,3 @@
+# rlcd train qwen3-8b data=FILE --label COLUMN
+# Memory: TBD
+base: Qwen/Qwen3-8B

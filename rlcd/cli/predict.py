@@ -1,0 +1,115 @@
+"""`rlcd predict`: each row of a file with its answers, in order and in flat memory."""
+
+import csv
+import hashlib
+import itertools
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rlcd.cli.rows import read_examples
+from rlcd.data.files import read_rows
+from rlcd.errors import InputError
+from rlcd.model.folder import Folder
+from rlcd.progress import bar, say
+from rlcd.sampler.loading import load_folder
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def run(args: Namespace) -> None:
+    folder = Folder.open(args.model)
+    if not args.out:
+        sys.stdout.writelines(_lines(args, folder, skip=0))
+        return
+    out = Path(args.out)
+    if out.suffix.lower() not in (".jsonl", ".csv"):
+        raise InputError(f"{out}: --out must end in .jsonl or .csv.")
+    if out.exists() and not args.overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    draft = out.with_name(f"{out.name}.{_job_key(args, folder)}.unfinished")
+    done = _finished_lines(draft)
+    if done:
+        say(f"Resuming after {done:,} rows.")
+    try:
+        with draft.open("a", encoding="utf-8") as file:
+            file.writelines(_lines(args, folder, done))
+    except InputError:  # Mending the input starts another job, so this draft is of no use.
+        draft.unlink()
+        raise
+    if out.suffix.lower() == ".csv":
+        _write_table(draft, out)
+        draft.unlink()
+    else:
+        draft.replace(out)
+
+
+def _lines(args: Namespace, folder: Folder, skip: int) -> Iterator[str]:
+    def examples(rows: Any) -> Any:
+        options = {"state": args.state, "questions": args.questions}
+        return read_examples(args.data, folder.manifest, labelled=False, rows=rows, **options)
+
+    total = sum(1 for _ in examples(None))  # A bad row stops the run before any work.
+    model = load_folder(folder, args.device, args.precision)
+    rows, copies = itertools.tee(itertools.islice(read_rows(args.data), skip, None))
+    passes = bar("Predicting", total, iterable=model.run(model.requests(examples(copies))), initial=skip)
+    for each, (place, row) in zip(passes, rows, strict=True):
+        if not isinstance(row.get("answers", {}), dict):
+            raise InputError(f'{place}: the answers would replace the column "answers". Rename it.')
+        yield json.dumps(row | {"answers": model.answers(*each)}, default=str) + "\n"
+
+
+def _job_key(args: Namespace, folder: Folder) -> str:
+    """Tell jobs apart, so that only the very same one resumes a draft."""
+    files = [Path(name) for name in (args.data, args.questions) if name and Path(name).is_file()]
+    stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    job = args.data, args.state, args.precision, stamps, folder.origin, folder.manifest.questions
+    return hashlib.sha256(repr(job).encode()).hexdigest()[:8]
+
+
+def _finished_lines(draft: Path) -> int:
+    """Count a draft's whole lines, and cut off any broken last one."""
+    count = size = 0
+    with draft.open("a+b") as file:
+        file.seek(0)
+        for line in itertools.takewhile(lambda line: line.endswith(b"\n"), file):
+            count, size = count + 1, size + len(line)
+        file.truncate(size)
+    return count
+
+
+def _write_table(lines: Path, out: Path) -> None:
+    def rows() -> Iterator[dict[str, Any]]:
+        with lines.open(encoding="utf-8") as file:
+            yield from (_flatten(json.loads(line)) for line in file)
+
+    columns = list(dict.fromkeys(name for row in rows() for name in row))
+    # The byte-order mark is how Excel knows UTF-8.
+    with out.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows())
+
+
+def _flatten(row: dict[str, Any]) -> dict[str, Any]:
+    for name, answer in row.pop("answers").items():
+        fields = {answer["type"]: answer[answer["type"]]}
+        if "probabilities" in answer:
+            fields["probability"] = max(answer["probabilities"].values())
+        fields |= {key: answer[key] for key in ("x_calibrated", "x_act") if key in answer}
+        row |= {f"answers.{name}.{key}": value for key, value in fields.items()}
+    return row
+
+
+def _cell(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula."""
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str) or not value.startswith(_FORMULA_STARTS):
+        return value
+    number = value[0] == "-" and value[1:].replace(".", "", 1).isdecimal()
+    return value if number else f"'{value}"

@@ -1,0 +1,114 @@
+"""Making an export: merge, write, load it back, and compare it with its source."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlcd.data.split import halve
+from rlcd.errors import InputError, ModelError
+from rlcd.export.drift import drift, probabilities, probe_rows
+from rlcd.export.weights import write_torch
+from rlcd.model import folder as files
+from rlcd.model.device import release_memory
+from rlcd.model.mlx_weights import write_mlx
+from rlcd.model.selfcheck import probe_trees
+from rlcd.model.weights import load_weights, merge
+from rlcd.progress import say
+from rlcd.quality.baselines import constant_answers
+from rlcd.quality.figures import measure
+from rlcd.quality.fitting import refit
+from rlcd.quality.summary import model_card
+from rlcd.sampler.loading import load_folder
+from rlcd.sampler.model import Model
+from rlcd.schema.examples import Example, state_hash
+
+MOST_CHANGED = 0.01
+_PROBE_DRIFT = 0.1  # Rounding to 16 bits moves a probability by a few hundredths.
+_PRIVATE_SETTINGS = ("data", "questions", "base")  # They may hold paths.
+
+
+def export(
+    source: files.Folder,
+    target: str,
+    out: Path,
+    rows: Sequence[Example] = (),
+    bits: int | None = None,
+    accept_drift: bool = False,
+    overwrite: bool = False,
+) -> str:
+    """Write an export to `out` if it passes its checks, and say what they found."""
+    files.check_destination(out, overwrite, "--overwrite")
+    if out.resolve() == source.path.resolve():
+        raise InputError(f"{out} is the model itself. Choose another --out.")
+    trained = source.trained_rows()
+    fresh = [row for row in rows if row.labels and state_hash(row.state) not in trained]
+    if bits and not (fresh if source.manifest.questions else rows):
+        raise InputError("Quantising needs labelled rows that the model did not train on.")
+    device = "cpu" if target == "cpu" or not torch.cuda.is_available() else "cuda"
+    checks = {"built-in probes": probe_rows(source.manifest.asked)} | ({"rows": rows} if rows else {})
+    model = load_folder(source, device, "auto")
+    before = {name: probabilities(model, each, "The model") for name, each in checks.items()}
+    del model
+    release_memory()
+
+    with files.writing(out, overwrite, "--overwrite") as draft:
+        _write(source, target, bits, draft)
+        model = _load_for_checking(source, draft, device)
+        found = {k: drift(before[k], probabilities(model, v, "The export")) for k, v in checks.items()}
+        report = "\n".join(f"On the {name}, {each}." for name, each in found.items())
+        drifted = bool(rows) and found["rows"].changed > MOST_CHANGED * found["rows"].answers
+        drifted |= not bits and found["built-in probes"].largest > _PROBE_DRIFT
+        if drifted and not accept_drift:
+            raise ModelError(
+                f"The export answers too differently, so it was not saved.\n{report}\n"
+                "Use more bits, or add --accept-drift."
+            )
+        figures = _recalibrate(model, fresh, draft) if bits else source.figures()
+        recipe = {k: v for k, v in source.recipe().items() if k not in _PRIVATE_SETTINGS}
+        card = model_card(out.name, files.Folder.open(draft).manifest, figures)
+        card += f"\n## Export\n\nMade for {target}" + (f", in {bits} bits" if bits else "")
+        files.write_record(draft, recipe, figures, f"{card}.\n{report}\n")
+    return report
+
+
+def _write(source: files.Folder, target: str, bits: int | None, path: Path) -> None:
+    exact = source.config().dtype == torch.float32
+    model, heads = load_weights(source, torch.float32 if exact else torch.bfloat16, torch.device("cpu"))
+    write = write_mlx if target == "mlx" else write_torch
+    files.write_heads(path, heads, write(merge(model), path, bits, probe_trees(source.renderer())))
+    source.tokenizer().save_pretrained(path)
+    base = source.manifest.base
+    manifest = replace(
+        source.manifest,
+        base=replace(base, name=base.public_name),
+        weights="mlx" if target == "mlx" else "quantised" if bits else "full",
+        target=target,
+        bits=bits,
+    )
+    files.write_manifest(path, manifest)
+
+
+def _load_for_checking(source: files.Folder, draft: Path, device: str) -> Model:
+    written = files.Folder.open(draft)
+    if written.manifest.weights != "mlx":
+        return load_folder(written, device, "auto")
+    if find_spec("mlx_lm"):
+        return load_folder(written, "mlx", "auto")
+    say("MLX is not installed, so torch checks the merged weights. MLX checks them when they load.")
+    merged = draft.with_name(f"{draft.name}.torch")
+    merged.mkdir()
+    _write(source, "cpu", None, merged)
+    return load_folder(files.Folder.open(merged), device, "auto")
+
+
+def _recalibrate(model: Model, rows: Sequence[Example], path: Path) -> dict[str, Any]:
+    """Quantised weights are another model, so its source's calibration is no evidence for it."""
+    held = halve(rows)
+    answers = [model.answers(*each) for each in refit(model, held, model.manifest.max_error)]
+    files.write_manifest(path, model.manifest)
+    guess = constant_answers(held.test, model.manifest.questions)
+    return measure(held.test, answers, {"constant guess": guess})

@@ -1,0 +1,55 @@
+"""The ways of answering that benchmarks time beside ours, on transformers' own model."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rlcd.model.prompt import Renderer
+from rlcd.schema.questions import parse_questions
+
+Answerer = Callable[[dict[str, Any]], object]
+_BRANCHES_AT_ONCE = 64
+
+
+def decision_pipeline(model: Any, tokenizer: Any) -> Answerer | None:
+    """Give `pipeline("decision")`, which makes one pass per question, if transformers has it."""
+    from transformers import pipelines
+
+    if "decision" not in pipelines.SUPPORTED_TASKS:
+        return None
+    from transformers.decision import DecisionConfig
+
+    return pipelines.pipeline(
+        "decision", model=model, tokenizer=tokenizer, decision_config=DecisionConfig()
+    )
+
+
+def prefix_cache(model: Any, renderer: Renderer) -> Answerer:
+    """Compute the state once, then all questions as a padded batch over copies of its cache.
+
+    It gets our prompt and computes only the answer codes' logits, so it differs in method alone.
+    """
+    text, device = model.model, model.device
+    codes = model.get_output_embeddings().weight[renderer.frame.code_tokens].float()
+
+    @torch.no_grad()
+    def answer(body: dict[str, Any]) -> list[list[float]]:
+        branches = [renderer.branch(each) for each in parse_questions(body["questions"]).values()]
+        trunk = torch.tensor([renderer.trunk(body["state"])], device=device)
+        shared, answers = text(trunk, use_cache=True).past_key_values, []
+        for first in range(0, len(branches), _BRANCHES_AT_ONCE):
+            batch = branches[first : first + _BRANCHES_AT_ONCE]
+            cache = shared if batch[-1] is branches[-1] else copy.deepcopy(shared)
+            cache.reorder_cache(torch.zeros(len(batch), dtype=torch.long, device=device))
+            width = max(len(branch.tokens) for branch in batch)
+            padded = [[*branch.tokens, *[0] * (width - len(branch.tokens))] for branch in batch]
+            tokens = torch.tensor(padded, device=device)
+            hidden = text(tokens, past_key_values=cache, use_cache=True).last_hidden_state
+            last = [len(branch.tokens) - 1 for branch in batch]
+            logits = (hidden[range(len(batch)), last].float() @ codes.T).cpu()
+            answers += [z[b.codes].softmax(0).tolist() for z, b in zip(logits, batch, strict=True)]
+        return answers
+
+    return answer

@@ -1,0 +1,1 @@
+"""The decoder's kernels in Triton, for CUDA and ROCm."""

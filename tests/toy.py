@@ -1,0 +1,45 @@
+"""A small labelled task that a tiny model learns in moments."""
+
+import json
+
+import numpy as np
+
+QUESTIONS = {
+    "colour": {
+        "type": "choice",
+        "instructions": "Which colour?",
+        "criteria": {"red": None, "green": "Like grass", "blue": None},
+    },
+    "loud": {"type": "noul", "instructions": "Is it loud?"},
+    "size": {"type": "score", "instructions": "How big?", "criteria": ["small", "fair", "huge"]},
+}
+QUICK = {"epochs": 1, "baseline_rows": 0, "readout": "learned", "precision": "fp32"}
+
+
+def records(count, seed=0):
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        colour, size = str(random.choice(["red", "green", "blue"])), int(random.integers(3))
+        loud = bool(random.integers(2))
+        word = QUESTIONS["size"]["criteria"][size]
+        state = f"{random.integers(10_000)} {word} {colour}{'!' if loud else '.'}"
+        yield {"state": state, "labels": {"colour": colour, "loud": loud, "size": size}}
+
+
+def write(folder, rows):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "questions.json").write_text(json.dumps(QUESTIONS))
+    path = folder / "rows.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def numbers(answers):
+    """Every probability of some answers, as one vector."""
+    return np.array(
+        [
+            p
+            for _, answer in sorted(answers.items())
+            for _, p in sorted(answer.get("probabilities", {"": answer.get("noul")}).items())
+        ]
+    )
