@@ -1,0 +1,76 @@
+"""The application, and the uvicorn server that runs it."""
+
+import socket
+from collections.abc import Callable
+from ipaddress import ip_address
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from rlcd.errors import InputError
+from rlcd.server.access import Access
+from rlcd.server.body import Intake
+from rlcd.server.envelope import Envelope
+from rlcd.server.errors import error_response
+from rlcd.server.metrics import Metrics
+from rlcd.server.routes import PLAYGROUND, router
+from rlcd.server.served import Served
+
+# Longer than load balancers keep an idle connection, so they never reuse one that is closing.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def make_app(served: Served, access: Access, stopping: Callable[[], bool]) -> FastAPI:
+    """Make the application. It is not ready once `stopping` gives true."""
+    app = FastAPI(
+        openapi_url=None,  # Its pages load scripts from another site.
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.served = served
+    app.state.stopping = stopping
+    app.state.intake = Intake()
+    app.state.metrics = Metrics(lambda: app.state.served)
+    app.include_router(router)
+    app.mount("/playground", StaticFiles(directory=PLAYGROUND))
+    app.add_exception_handler(
+        HTTPException, lambda request, error: error_response(error, request.state.id)
+    )
+    app.add_middleware(Envelope, access=access, metrics=app.state.metrics)
+    return app
+
+
+def make_server(served: Served, access: Access, drain_seconds: int = 0) -> uvicorn.Server:
+    """Make a server that, told to stop, answers for `drain_seconds` more and then finishes up."""
+    config = uvicorn.Config(
+        make_app(served, access, lambda: server.should_exit),
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        access_log=False,  # A careless client can put a state in a URL.
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_lame_duck=drain_seconds,
+    )
+    server: uvicorn.Server = uvicorn.Server(config)
+    return server
+
+
+def bind(host: str, port: int, loopback_only: bool) -> socket.socket:
+    """Take an address without listening yet, so a bad one fails before a model loads."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
+        if loopback_only and not ip_address(address[0]).is_loopback:
+            raise InputError(
+                f"Other machines could reach {host}. Set RLCD_API_KEY, or add --no-api-key "
+                "to let anyone who can reach it call the model."
+            )
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((address[0], port, *address[2:]))
+    except (OSError, OverflowError, UnicodeError) as error:
+        message = f"Cannot listen on {host!r}, port {port}: {error}. Change --host or --port."
+        raise InputError(message) from None
+    return listener

@@ -1,0 +1,87 @@
+"""The server's paths. The model in service is `app.state.served`, which may be replaced."""
+
+import asyncio
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.requests import ClientDisconnect
+
+from rlcd.server.errors import Json, RefusedError
+from rlcd.server.served import Served
+
+PLAYGROUND = Path(__file__).parent / "playground"
+
+T = TypeVar("T")
+router = APIRouter()
+
+
+@router.post("/api/alpha/decisions")  # OpenRouter's paths, and Vercel's.
+@router.post("/api/v1/systemone")
+@router.post("/typesafe/v1/systemone")
+@router.post("/v1/systemone")
+async def decide(request: Request) -> Response:
+    """Answer a state's questions."""
+    state = request.app.state
+    served: Served = state.served
+    prepared = await state.intake.read(request, served.prepare)
+    answers = await _while_connected(request, served.batcher.submit(prepared))
+    state.metrics.tokens.inc(prepared.tree.size)
+    return Json(served.response(prepared, answers))
+
+
+@router.get("/v1/models")
+async def models(request: Request) -> Response:
+    """List the names of the model in service."""
+    return Json({"models": request.app.state.served.listing()})
+
+
+@router.get("/v1/questions")
+async def questions(request: Request) -> Response:
+    """Give the model's own questions, ready to send."""
+    own = request.app.state.served.model.questions
+    return Json({name: question.to_json() for name, question in own.items()})
+
+
+@router.api_route("/health", methods=["GET", "HEAD"])
+async def health() -> Response:
+    """Say that the process is alive."""
+    return Json({"status": "ok"})
+
+
+@router.api_route("/ready", methods=["GET", "HEAD"])
+async def ready(request: Request) -> Response:
+    """Say whether to send requests here. A full queue does not count, or all replicas would go."""
+    if request.app.state.stopping():
+        raise RefusedError(503, "unavailable", "The server is stopping.")
+    return Json({"status": "ready"})
+
+
+@router.get("/metrics")
+async def metrics(request: Request) -> Response:
+    """Give the metrics in Prometheus's format."""
+    text = generate_latest(request.app.state.metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/")
+async def playground() -> Response:
+    """Give the playground's page."""
+    return FileResponse(PLAYGROUND / "index.html")
+
+
+async def _while_connected(request: Request, future: Future[T]) -> T:
+    """Wait for a future, and cancel it if the client goes first."""
+    result = asyncio.wrap_future(future)
+    gone = asyncio.ensure_future(request.receive())  # After the body, only a disconnect is left.
+    gone.add_done_callback(lambda _: result.cancel())
+    try:
+        await asyncio.wait([result])
+    finally:
+        gone.cancel()
+    if result.cancelled():
+        raise ClientDisconnect
+    return result.result()

@@ -1,0 +1,101 @@
+"""Full queues, slow passes, clients that leave and requests that fail."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+
+import pytest
+
+from tests.server.support import (
+    BODY,
+    PATH,
+    PATIENCE,
+    listening,
+    probabilities,
+    refusal,
+    serving,
+    wait_until,
+)
+
+LONG = "0" * 3000  # As many tokens, and so several passes.
+
+
+def test_a_full_queue_gives_529_while_probes_still_answer(gated):
+    server, gate = gated
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(server.post, state=LONG)
+        assert gate.reached.wait(PATIENCE)
+        second = server.post(state=LONG)
+        probes = [server.client.get(path).status_code for path in ("/health", "/ready")]
+        gate.opened.set()
+    assert refusal(second) == (529, "overloaded_error")
+    assert int(second.headers["retry-after"]) > 0
+    assert probes == [200, 200]
+    assert first.result().status_code == server.post(state=LONG).status_code == 200
+
+
+def test_stopping_finishes_the_queue(gated):
+    server, gate = gated
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(server.post, state=LONG)
+        assert gate.reached.wait(PATIENCE)
+        server.uvicorn.should_exit = True
+        wait_until(lambda: not listening(server))
+        gate.opened.set()
+    assert sent.result().status_code == 200
+
+
+def test_work_for_a_client_that_has_gone_is_dropped(gated, model):
+    server, gate = gated
+    before = model.scheduler.tokens_computed
+    connection = HTTPConnection("127.0.0.1", server.client.base_url.port)
+    connection.request("POST", PATH, json.dumps(BODY | {"state": LONG}))
+    assert gate.reached.wait(PATIENCE)
+    connection.close()
+    wait_until(lambda: server.metric("rlcd_requests_total", status="499"))
+    gate.opened.set()
+    wait_until(lambda: not server.metric("rlcd_queue_tokens"))
+    assert model.scheduler.tokens_computed - before == model.scheduler.backend.pack_tokens
+
+
+def test_a_failing_request_fails_alone_and_its_state_stays_out_of_the_log(
+    caplog, gated, model, monkeypatch
+):
+    server, gate = gated
+    states = ["first", "second", "confidential", "fourth"]
+    poison, shared = model.renderer.trunk(states[2]), []
+
+    def run(work):
+        if any(each.tree.trunk == poison for each in work):
+            shared.append(len(work))
+            raise RuntimeError(states[2])
+        return gate(work)
+
+    monkeypatch.setattr(model.scheduler.backend, "run", run)
+    with ThreadPoolExecutor() as pool:
+        sent = []
+        for state in states:
+            queued = server.metric("rlcd_queue_tokens")
+            sent.append(pool.submit(server.post, state=state))
+            wait_until(lambda queued=queued: server.metric("rlcd_queue_tokens") > queued)
+            assert gate.reached.wait(PATIENCE)
+        gate.opened.set()
+    responses = [each.result() for each in sent]
+    assert shared == [3, 1]
+    assert [response.status_code for response in responses] == [200, 200, 500, 200]
+    alone = probabilities(server.post(state="fourth").json()["answers"])
+    assert probabilities(responses[3].json()["answers"]) == pytest.approx(alone, abs=1e-4)
+    log = caplog.text
+    assert f"{responses[2].headers['x-typesafe-request-id']} raised RuntimeError" in log
+    assert states[2] not in log + responses[2].text
+
+
+def test_the_load_test_gets_right_answers_or_529(model, root):
+    with serving(model, queue_tokens=3000) as server:
+        line = [sys.executable, root / "benchmarks/load.py", server.url]
+        line += ["--seconds", "0.25", "--tolerance", "1e-4"]
+        output = subprocess.run(line, capture_output=True, check=True, timeout=PATIENCE).stdout
+        assert server.metric("rlcd_queue_tokens") == 0
+    assert json.loads(output.splitlines()[-1])["statuses"]["200"] > 0
