@@ -72,7 +72,9 @@ def model(family, **changes):
             if name.endswith("A_log"):
                 weight.uniform_(-5, -2)  # Slow decay, or a leak between branches would fade unseen.
             elif weight.ndim == 1:
-                weight += 0.2 * torch.randn_like(weight)  # Norms and biases start too plain to test.
+                weight += 0.2 * torch.randn_like(
+                    weight
+                )  # Norms and biases start too plain to test.
     return made
 
 

@@ -61,11 +61,15 @@ def run(args: Namespace) -> None:
 def _read_request(name: str) -> dict[str, Any]:
     with at(name):
         try:
-            body = json.loads((_REQUESTS / f"{name}.json" if name in _SHAPES else Path(name)).read_bytes())
+            body = json.loads(
+                (_REQUESTS / f"{name}.json" if name in _SHAPES else Path(name)).read_bytes()
+            )
             return {"state": body["state"], "questions": body["questions"]}
         except (OSError, ValueError, KeyError, TypeError) as error:
             shapes = ", ".join(_SHAPES)
-            raise InputError(f"expected one of {shapes}, or a request's file ({error!r}).") from None
+            raise InputError(
+                f"expected one of {shapes}, or a request's file ({error!r})."
+            ) from None
 
 
 def _contenders(
@@ -110,10 +114,15 @@ def _table(figures: dict[str, Any]) -> str:
             "requests/s": f"{each['requests_per_s']:,.1f}",
         }
         others = {key: f"{ms:,.1f} ({ms / cold:.2f}x)" for key, ms in medians.items()}
-        for title, texts in (("", dict.fromkeys(cells | others)), (name, cells | others))[bool(number) :]:
+        for title, texts in (("", dict.fromkeys(cells | others)), (name, cells | others))[
+            bool(number) :
+        ]:
             row = (f"{text or key:>{11 if key in cells else 20}}" for key, text in texts.items())
             lines.append(f"{title:<11}{''.join(row)}")
-    lines += ["", f"48 learned questions take {figures['learned_48_over_1']:.2f} times as long as one."]
+    lines += [
+        "",
+        f"48 learned questions take {figures['learned_48_over_1']:.2f} times as long as one.",
+    ]
     if data := figures.get("data"):
         lines.append(
             f"The file: {data['rows_per_s']:,.0f} rows/s, {data['tokens_per_s']:,.0f} tokens/s, "

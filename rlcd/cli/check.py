@@ -15,8 +15,9 @@ def run(args: Namespace) -> int:
         good = found["learns"] and max(found["answers"], found["gradient"]) < TOLERANCE[precision]
         passed &= good
         print(
-            f"{'ok' if good else 'FAILED'}: {family} on {found['backend']}. Against plain fp32 passes, "
-            f"answers are off by {found['answers']:.2%} and gradients by {found['gradient']:.2%}. "
+            f"{'ok' if good else 'FAILED'}: {family} on {found['backend']}. Against plain "
+            f"fp32 passes, answers are off by {found['answers']:.2%} "
+            f"and gradients by {found['gradient']:.2%}. "
             f"LoRA steps {'lower' if found['learns'] else 'do NOT lower'} the loss."
         )
     return 0 if passed else 1

@@ -24,7 +24,9 @@ def run(args: Namespace) -> None:
 def _held_out_rows(folder: Folder) -> list[Example]:
     recipe = folder.recipe()
     if not Path(recipe.get("data") or "").is_file():
-        raise InputError("Quantising needs labelled rows that the model did not train on: add --data.")
+        raise InputError(
+            "Quantising needs labelled rows that the model did not train on: add --data."
+        )
     trained = folder.trained_rows()
     rows = read_examples(recipe["data"], folder.manifest)
     return [row for row in rows if state_hash(row.state) not in trained]

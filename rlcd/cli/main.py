@@ -42,7 +42,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (purpose, add_arguments) in _COMMANDS.items():
-        add_arguments(commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False))
+        add_arguments(
+            commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        )
     return parser
 
 
@@ -55,12 +57,17 @@ def _columns(parser: argparse.ArgumentParser, labels: bool = True) -> None:
     each = {"action": "append", "default": [], "metavar": "COLUMN"}
     if labels:
         parser.add_argument("--label", help="a column of labels; repeat for more", **each)
+        parser.add_argument(
+            "--complete-feedback", action="store_true", help="every decision in DATA got feedback"
+        )
     parser.add_argument("--state", help="a column that the model reads; repeat for more", **each)
     parser.add_argument("--questions", metavar="FILE", help="a JSON object of questions by id")
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="data, a recipe's file, or a recipe's name")
+    parser.add_argument(
+        "source", metavar="SOURCE", help="data, a recipe's file, or a recipe's name"
+    )
     parser.add_argument("settings", nargs="*", metavar="key=value", help="recipe settings")
     _columns(parser)
     parser.add_argument("--base", metavar="MODEL", help="the base or trained model to start from")
@@ -73,6 +80,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA")
     _columns(parser, labels=False)
     parser.add_argument("--out", metavar="FILE", help=".jsonl or .csv; default: standard output")
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     _hardware(parser)
 
 
@@ -85,14 +93,44 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     _hardware(parser)
 
 
+def _calibrate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
+    parser.add_argument("--max-error", type=float, help="among answers to act on; default 0.05")
+    _columns(parser)
+    _hardware(parser)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="OLD", help="a model, or a System One server's URL")
+    parser.add_argument("new", metavar="NEW", help="likewise")
+    parser.add_argument("data", metavar="DATA")
+    _columns(parser)
+    parser.add_argument("--skip-trained", action="store_true", help="leave out rows trained on")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    _remote(parser)
+    _hardware(parser)
+
+
 def _remote(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--api-key", metavar="KEY", help="for a URL; default: $RLCD_REMOTE_KEY")
 
 
 def _serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--host", default="127.0.0.1", help="beyond loopback, a key is needed")
+    parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 takes a free one")
+    key = parser.add_mutually_exclusive_group()
+    key.add_argument("--api-key", metavar="KEY", help="default: $RLCD_API_KEY, which is safer")
+    key.add_argument("--no-api-key", action="store_true", help="allow any address without a key")
+    each: dict = {"action": "append", "default": [], "metavar": "NAME"}
+    parser.add_argument("--allow-host", help="a name that a keyless server answers to", **each)
+    number: dict = {"type": int, "metavar": "N"}
+    parser.add_argument("--queue-tokens", help="tokens that may wait before a 529", **number)
+    parser.add_argument("--cache-mb", default=1024, help="prefix cache (default 1024)", **number)
+    parser.add_argument("--drain-seconds", default=0, help="serve on after SIGTERM", **number)
     _hardware(parser)
 
 
@@ -102,7 +140,9 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--data", metavar="FILE", help="rows to check the export on")
     parser.add_argument("--bits", type=int, choices=[4, 8], help="quantise the weights")
-    parser.add_argument("--accept-drift", action="store_true", help="allow over 1%% changed answers")
+    parser.add_argument(
+        "--accept-drift", action="store_true", help="allow over 1%% changed answers"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
 
 
@@ -110,15 +150,12 @@ def _bench(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"{_MODEL}, or a shape such as qwen3-4b")
     parser.add_argument("--request", action="append", metavar="NAME", help="a shape or a JSON file")
     parser.add_argument("--repeats", type=int, default=5, help="timed calls of each (default 5)")
+    parser.add_argument(
+        "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for a shape's text"
+    )
     parser.add_argument("--no-baselines", action="store_true", help="time rlcd alone")
     parser.add_argument("--data", metavar="FILE", help="also time predicting this file")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    _hardware(parser)
-
-
-def _check(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--shape", help="also time training steps, on a shape such as qwen3-4b")
-    parser.add_argument("--set", action="append", default=[], metavar="key=value", dest="settings")
     _hardware(parser)
 
 
@@ -127,7 +164,9 @@ _COMMANDS = {
     "predict": ("Answer each row of a file.", _predict),
     "evaluate": ("Measure a model or a server on labelled rows.", _evaluate),
     "serve": ("Serve a model over the System One protocol.", _serve),
+    "calibrate": ("Refit calibration and thresholds on new rows, without training.", _calibrate),
+    "compare": ("Pass (status 0) only if NEW is shown to be better than OLD.", _compare),
     "export": ("Write a self-contained, checked copy of a model.", _export),
     "bench": ("Time a model beside transformers' own ways of answering.", _bench),
-    "check": ("Check training and answering on this machine's device.", _check),
+    "check": ("Check training and answering on this machine's device.", _hardware),
 }

@@ -56,7 +56,9 @@ def _lines(args: Namespace, folder: Folder, skip: int) -> Iterator[str]:
     total = sum(1 for _ in examples(None))  # A bad row stops the run before any work.
     model = load_folder(folder, args.device, args.precision)
     rows, copies = itertools.tee(itertools.islice(read_rows(args.data), skip, None))
-    passes = bar("Predicting", total, iterable=model.run(model.requests(examples(copies))), initial=skip)
+    passes = bar(
+        "Predicting", total, iterable=model.run(model.requests(examples(copies))), initial=skip
+    )
     for each, (place, row) in zip(passes, rows, strict=True):
         if not isinstance(row.get("answers", {}), dict):
             raise InputError(f'{place}: the answers would replace the column "answers". Rename it.')

@@ -5,8 +5,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from rlcd.cli.rows import read_examples
-from rlcd.data.examples import read_training_data
+from rlcd.data.examples import Columns, read_training_data
 from rlcd.data.files import read_questions
+from rlcd.data.outcomes import as_complete
 from rlcd.errors import InputError
 from rlcd.model.folder import Folder
 from rlcd.progress import bar, say
@@ -22,19 +23,23 @@ class Subject:
     def __init__(self, name: str, args: Namespace) -> None:
         self.name, self._args = name, args
         self.folder = None if is_url(name) else Folder.open(name)
+        self.columns = self.folder.manifest.columns if self.folder else Columns()
 
     def labelled_rows(self) -> list[Example]:
         """Read DATA, with this model's questions and columns unless the flags name others."""
         args, manifest = self._args, self.folder.manifest if self.folder else None
         if manifest and manifest.questions and not args.label:
-            rows = list(read_examples(args.data, manifest, state=args.state, questions=args.questions))
+            rows = list(
+                read_examples(args.data, manifest, state=args.state, questions=args.questions)
+            )
         else:
             if args.questions:
                 asked = read_questions(args.questions)
             else:
                 asked = manifest.asked if manifest else self._remote().questions()
             state = args.state or (manifest.columns.state if manifest and args.label else [])
-            rows, _ = read_training_data(args.data, args.label, state, asked or None)
+            rows, self.columns = read_training_data(args.data, args.label, state, asked or None)
+        rows = as_complete(rows) if args.complete_feedback else rows
         labelled = [row for row in rows if row.labels]
         if not labelled:
             raise InputError(f"{args.data}: no row has a label. Name their columns with --label.")

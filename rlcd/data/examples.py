@@ -1,17 +1,19 @@
 """Examples from rows, which are either records or the lines of a table."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rlcd.data.files import Row, cell_text, read_questions, read_rows
 from rlcd.data.infer import infer_question
 from rlcd.errors import InputError, at
 from rlcd.schema.content import Content, check_content
-from rlcd.schema.examples import Example, Label, parse_label
+from rlcd.schema.examples import NO_FEEDBACK, Example, parse_feedback, parse_label
 from rlcd.schema.questions import Question, Questions, parse_questions
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -28,21 +30,26 @@ def read_training_data(
     state: Sequence[str] = (),
     questions: Any = None,
     known: Questions | None = None,
+    unlabelled: bool = False,
 ) -> tuple[list[Example], Columns]:
     """Read a whole labelled source, working out a table's columns and questions.
 
-    `known` holds a starting model's questions, which serve where the data defines none.
+    `known` holds a starting model's questions, which serve where the data defines none. With
+    `unlabelled`, a table needs no column of labels.
     """
     rows = list(read_rows(source))
     if not rows:
         raise InputError(f"{source}: there are no rows.")
     given = read_questions(questions) if questions is not None else None
-    if not labels and _is_record(rows[0][1]):
+    if not labels and any(_is_record(row) for _, row in rows):
         shared = given or questions_beside(source) or known
         return list(to_examples(rows, shared, Columns())), Columns()
     names = list(dict.fromkeys(name for _, row in rows for name in row))
+    labels = labels or [name for name in given or known or {} if name in names]
+    if not labels and not unlabelled:
+        raise InputError(f"Name each column of labels with --label. Found {_listed(names)}.")
     columns = _choose_columns(names, labels, state, given)
-    asked = {}
+    asked = dict(given or known or {}) if unlabelled else {}
     for name, column in columns.labels.items():
         cells = (cell_text(row.get(column)) for _, row in rows)
         asked[name] = (given or known or {}).get(name) or infer_question(column, cells)
@@ -72,11 +79,18 @@ def to_examples(
                 state, asked, values = _record_parts(row, questions)
             if not asked:
                 raise InputError("this row has no questions. Give them with --questions FILE.")
-            yield Example(state, asked, _labels(asked, values) if labelled else {}, place)
+            labels = _parse_each(asked, values, parse_label) if labelled else {}
+            reports = row.get("feedback") if labelled and not table else None
+            told = (
+                _parse_each(asked, reports, parse_feedback) if isinstance(reports, Mapping) else {}
+            )
+        feedback = {name: each for name, (_, each) in told.items() if name not in labels}
+        labels = {name: label for name, (label, _) in told.items()} | labels
+        yield Example(state, asked, labels, place, feedback or NO_FEEDBACK)
 
 
 def _is_record(row: Mapping[str, Any]) -> bool:
-    return any(isinstance(row.get(name), Mapping) for name in ("labels", "questions"))
+    return any(isinstance(row.get(name), Mapping) for name in ("labels", "questions", "feedback"))
 
 
 def _record_parts(
@@ -85,7 +99,7 @@ def _record_parts(
     state = check_content(row.get("state"), ("state",))
     own = row.get("questions")
     asked = shared if own is None else parse_questions(own)
-    if not _is_record(row):
+    if not _is_record(row) and row.get("labels") is None:
         return state, asked, {name: _table_label(row.get(name)) for name in asked or {}}
     values = row.get("labels") or {}
     if not isinstance(values, Mapping):
@@ -94,17 +108,19 @@ def _record_parts(
     return state, asked, {**inline, **values}
 
 
-def _labels(questions: Questions, values: Mapping[str, Any]) -> dict[str, Label]:
-    labels = {}
+def _parse_each(
+    questions: Questions, values: Mapping[str, Any], parse: Callable[[Question, Any], _T]
+) -> dict[str, _T]:
+    parsed = {}
     for name, value in values.items():
         if name not in questions:
-            raise InputError(f"label {name!r} has no question. The ids are {_listed(questions)}.")
+            raise InputError(f"{name!r} is not a question's id. The ids are {_listed(questions)}.")
         if value is not None:
             try:
-                labels[name] = parse_label(questions[name], value)
+                parsed[name] = parse(questions[name], value)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
-    return labels
+    return parsed
 
 
 def _table_label(cell: Any) -> Any:
@@ -131,9 +147,6 @@ def _choose_columns(
 ) -> Columns:
     if missing := [name for name in (*labels, *state) if name not in names]:
         raise InputError(f"There is no column {_listed(missing)}. Found {_listed(names)}.")
-    labels = labels or [name for name in given or {} if name in names]
-    if not labels:
-        raise InputError(f"Name each column of labels with --label. Found {_listed(names)}.")
     if both := [name for name in state if name in labels]:
         raise InputError(f"Column {_listed(both)} cannot be both the state and a label.")
     if not state:

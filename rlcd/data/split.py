@@ -24,8 +24,12 @@ def default_holdout(rows: int) -> float:
 def split(examples: Sequence[Example], holdout: float, trained: Container[int] = ()) -> Split:
     """Hold out about a share of the states, but none in `trained` and no class's only rows."""
     hashes = [state_hash(example.state) for example in examples]
-    held = {h for h in hashes if h < holdout * 2**64 and h not in trained}
     rows = list(zip(hashes, examples, strict=True))
+    held = {h for h in hashes if h < holdout * 2**64}
+    # A small audit sample is the only evidence among biased reports, so it is held out first.
+    audited = {h for h, row in rows if any(each.audited for each in row.feedback.values())}
+    held |= {h for h in audited if h < holdout * len(rows) / len(audited) * 2**64}
+    held = {h for h in held if h not in trained}
     seen = {each for h, example in rows if h not in held for each in _classes(example)}
     for h, example in rows:
         if h in held and not seen.issuperset(_classes(example)):
@@ -49,4 +53,4 @@ def halve(examples: Sequence[Example]) -> Split:
 
 
 def _classes(example: Example) -> Iterator[tuple[str, int]]:
-    return ((name, label.index(max(label))) for name, label in example.labels.items())
+    return ((name, label.index(max(label))) for name, label in example.labels.items() if any(label))

@@ -34,7 +34,8 @@ class Drift(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"{self.changed:,} of {self.answers:,} answers changed ({self.changed / self.answers:.2%}), "
+            f"{self.changed:,} of {self.answers:,} answers changed "
+            f"({self.changed / self.answers:.2%}), "
             f"and no probability moved by more than {self.largest:.4f}"
         )
 

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from rlcd.data.split import halve
 from rlcd.errors import InputError, ModelError
 from rlcd.export.drift import drift, probabilities, probe_rows
 from rlcd.export.weights import write_torch
@@ -18,9 +16,7 @@ from rlcd.model.mlx_weights import write_mlx
 from rlcd.model.selfcheck import probe_trees
 from rlcd.model.weights import load_weights, merge
 from rlcd.progress import say
-from rlcd.quality.baselines import constant_answers
-from rlcd.quality.figures import measure
-from rlcd.quality.fitting import refit
+from rlcd.quality.fitting import recalibrate
 from rlcd.quality.summary import model_card
 from rlcd.sampler.loading import load_folder
 from rlcd.sampler.model import Model
@@ -49,7 +45,9 @@ def export(
     if bits and not (fresh if source.manifest.questions else rows):
         raise InputError("Quantising needs labelled rows that the model did not train on.")
     device = "cpu" if target == "cpu" or not torch.cuda.is_available() else "cuda"
-    checks = {"built-in probes": probe_rows(source.manifest.asked)} | ({"rows": rows} if rows else {})
+    checks = {"built-in probes": probe_rows(source.manifest.asked)} | (
+        {"rows": rows} if rows else {}
+    )
     model = load_folder(source, device, "auto")
     before = {name: probabilities(model, each, "The model") for name, each in checks.items()}
     del model
@@ -58,7 +56,9 @@ def export(
     with files.writing(out, overwrite, "--overwrite") as draft:
         _write(source, target, bits, draft)
         model = _load_for_checking(source, draft, device)
-        found = {k: drift(before[k], probabilities(model, v, "The export")) for k, v in checks.items()}
+        found = {
+            k: drift(before[k], probabilities(model, v, "The export")) for k, v in checks.items()
+        }
         report = "\n".join(f"On the {name}, {each}." for name, each in found.items())
         drifted = bool(rows) and found["rows"].changed > MOST_CHANGED * found["rows"].answers
         drifted |= not bits and found["built-in probes"].largest > _PROBE_DRIFT
@@ -67,7 +67,10 @@ def export(
                 f"The export answers too differently, so it was not saved.\n{report}\n"
                 "Use more bits, or add --accept-drift."
             )
-        figures = _recalibrate(model, fresh, draft) if bits else source.figures()
+        figures = source.figures()
+        if bits:  # These are other weights, so the source's calibration is no evidence for them.
+            figures = recalibrate(model, fresh, model.manifest.max_error)
+            files.write_manifest(draft, model.manifest)
         recipe = {k: v for k, v in source.recipe().items() if k not in _PRIVATE_SETTINGS}
         card = model_card(out.name, files.Folder.open(draft).manifest, figures)
         card += f"\n## Export\n\nMade for {target}" + (f", in {bits} bits" if bits else "")
@@ -77,7 +80,9 @@ def export(
 
 def _write(source: files.Folder, target: str, bits: int | None, path: Path) -> None:
     exact = source.config().dtype == torch.float32
-    model, heads = load_weights(source, torch.float32 if exact else torch.bfloat16, torch.device("cpu"))
+    model, heads = load_weights(
+        source, torch.float32 if exact else torch.bfloat16, torch.device("cpu")
+    )
     write = write_mlx if target == "mlx" else write_torch
     files.write_heads(path, heads, write(merge(model), path, bits, probe_trees(source.renderer())))
     source.tokenizer().save_pretrained(path)
@@ -103,12 +108,3 @@ def _load_for_checking(source: files.Folder, draft: Path, device: str) -> Model:
     merged.mkdir()
     _write(source, "cpu", None, merged)
     return load_folder(files.Folder.open(merged), device, "auto")
-
-
-def _recalibrate(model: Model, rows: Sequence[Example], path: Path) -> dict[str, Any]:
-    """Quantised weights are another model, so its source's calibration is no evidence for it."""
-    held = halve(rows)
-    answers = [model.answers(*each) for each in refit(model, held, model.manifest.max_error)]
-    files.write_manifest(path, model.manifest)
-    guess = constant_answers(held.test, model.manifest.questions)
-    return measure(held.test, answers, {"constant guess": guess})

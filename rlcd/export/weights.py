@@ -17,7 +17,7 @@ from rlcd.model.quantised import GROUP, dequantise, quantise
 
 @torch.no_grad()
 def write_torch(model: Any, path: Path, bits: int | None, probes: Sequence[Tree]) -> np.ndarray:
-    """Write the weights, and give the probes' hidden states from a plain pass over what was written.
+    """Write the weights, and give the probes' hidden states from a plain pass over them.
 
     Quantising leaves `model` with the rounded weights.
     """
@@ -30,7 +30,9 @@ def write_torch(model: Any, path: Path, bits: int | None, probes: Sequence[Tree]
                 tensors[name] = weight.contiguous()
                 continue
             if bits == 4 and weight.shape[-1] % GROUP:
-                raise ModelError(f"4 bits need widths in multiples of {GROUP}, which {name} is not.")
+                raise ModelError(
+                    f"4 bits need widths in multiples of {GROUP}, which {name} is not."
+                )
             tensors[name], tensors[f"{name}_scale"] = rounded = quantise(weight, bits)
             weight.copy_(dequantise(*rounded, weight.dtype))
         save_file(tensors, path / QUANTISED)

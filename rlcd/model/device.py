@@ -46,7 +46,7 @@ def describe_device(device: torch.device) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc hold on to freed tensors' pages, which every pass would otherwise fault in anew."""
+    """Have glibc keep freed tensors' pages, which every pass would otherwise fault in anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
         mallopt = ctypes.CDLL(None).mallopt

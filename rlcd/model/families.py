@@ -30,7 +30,7 @@ def read_config(folder: Path) -> Any:
             f"Use one of: {', '.join(FAMILIES.values())}."
         )
     unsupported = {
-        "sliding-window attention": "sliding_attention" in layer_types(config),
+        "sliding-window attention": getattr(config, "sliding_window", None),
         "rotary scaling that depends on length": config.rope_parameters["rope_type"]
         in ("dynamic", "longrope"),
         f"the activation {config.hidden_act}": config.hidden_act != "silu",

@@ -115,7 +115,7 @@ class Folder:
         return Heads(tensors["weight"], tensors["bias"])
 
     def probe(self) -> np.ndarray:
-        """Read the hidden states that a plain pass gave on the self-check when this was exported."""
+        """Read the hidden states that a plain pass gave on the self-check at export."""
         return self._tensors(_HEADS)["probe"]
 
     def trained_rows(self) -> set[int]:
@@ -139,6 +139,15 @@ class Folder:
             return load_file(self.path / name)
         except (OSError, SafetensorError) as error:
             raise ModelError(f"{self.path}: cannot read {name}: {error}") from None
+
+
+def copy_model(source: Folder, path: Path) -> None:
+    """Copy a model's files, if it is more than an untrained base."""
+    if source.has_heads:
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(
+            source.path, path, ignore=hidden, copy_function=shutil.copyfile, dirs_exist_ok=True
+        )
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:

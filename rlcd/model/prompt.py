@@ -59,7 +59,8 @@ class Frame:
         letters = string.ascii_uppercase
         pairs = map("".join, itertools.product(letters, letters + string.ascii_lowercase))
         names = [*letters, *sorted(set(pairs) - {"No"}, key=lambda pair: (pair[1].islower(), pair))]
-        codes = [name for name in names if len(encode(name)) == 1][:MAX_OPTIONS] + ["No", "Yes"]
+        single = (name for name in names if len(encode(name)) == 1)
+        codes = [*itertools.islice(single, MAX_OPTIONS), "No", "Yes"]
         tokens = [token for code in codes for token in encode(code)]
         if len(tokens) != MAX_OPTIONS + 2 or len(set(tokens)) != len(tokens):
             raise ModelError("This base's tokenizer lacks 255 single-token answer codes.")

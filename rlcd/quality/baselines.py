@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rlcd.data.split import Split
-from rlcd.model.heads import Catalogue, KnownQuestion
+from rlcd.model.heads import Calibration, Catalogue, KnownQuestion
 from rlcd.quality.calibration import Sample, fit_calibration
 from rlcd.schema.answers import Answer, make_answer
 from rlcd.schema.content import as_text
@@ -37,7 +37,7 @@ def constant_answers(
 
 
 def tfidf_answers(split: Split, known: Mapping[str, KnownQuestion]) -> list[dict[str, Answer]]:
-    """Answer the test rows' known questions from words and word pairs, calibrated like the model."""
+    """Answer the test rows' known questions from words and word pairs, and calibrate."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
@@ -69,9 +69,10 @@ def tfidf_answers(split: Split, known: Mapping[str, KnownQuestion]) -> list[dict
         logits = [np.full((part.shape[0], labels.shape[1]), -10.0) for part in features[1:]]
         for out, part in zip(logits, features[1:], strict=True):
             out[:, classifier.classes_] = np.log(classifier.predict_proba(part).clip(1e-12))
-        fit = held.get(name, _Labelled())
-        sample = Sample(logits[0][fit.rows], np.reshape(fit.labels, (-1, labels.shape[1])))
-        calibration = fit_calibration({name: sample}, 0.2)[name]
+        fit, calibration = held.get(name), Calibration()
+        if fit:
+            sample = Sample(logits[0][fit.rows], np.array(fit.labels), np.array(fit.judged))
+            calibration = fit_calibration({name: sample}, 0.2)[name]
         for row, (asked, positions) in zip(test[name].rows, test[name].asked, strict=True):
             probabilities = calibration.apply(logits[1][row, positions], positions).tolist()
             answers[row][asked] = make_answer(split.test[row].questions[asked], probabilities)
@@ -84,6 +85,7 @@ class _Labelled:
     def __init__(self) -> None:
         self.rows: list[int] = []
         self.labels: list[np.ndarray] = []
+        self.judged: list[int] = []
         self.asked: list[tuple[str, list[int]]] = []
 
 
@@ -95,5 +97,6 @@ def _labels_by_question(rows: Sequence[Example], catalogue: Catalogue) -> dict[s
                 entry = found.setdefault(match.name, _Labelled())
                 entry.rows.append(number)
                 entry.labels.append(np.array(label)[np.argsort(match.positions)])
+                entry.judged.append([*match.positions, -1][row.judged(name)])
                 entry.asked.append((name, match.positions))
     return found

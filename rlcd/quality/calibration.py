@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 from rlcd.model.heads import Calibration
 
@@ -19,10 +19,11 @@ _LOG_LIMIT = 5.0
 
 
 class Sample(NamedTuple):
-    """Raw logits and labels, both [rows, options]."""
+    """Raw logits and labels, both [rows, options], and the option of each verdict or else -1."""
 
     logits: np.ndarray
     labels: np.ndarray
+    judged: np.ndarray
 
 
 def fit_calibration(samples: Mapping[str, Sample], offset_spread: float) -> dict[str, Calibration]:
@@ -44,10 +45,19 @@ def fit_calibration(samples: Mapping[str, Sample], offset_spread: float) -> dict
         (shared,), *parts = np.split(flat, edges)
         loss, gradient[0] = (shared / _SHARED_SPREAD) ** 2 / 2, shared / _SHARED_SPREAD**2
         slopes = np.split(gradient, edges)[1:]
-        for (logits, labels), part, slope in zip(samples.values(), parts, slopes, strict=True):
+        for (logits, labels, judged), part, slope in zip(
+            samples.values(), parts, slopes, strict=True
+        ):
             scaled, offsets, gap = logits / np.exp(part[0]), part[1:], part[0] - shared
             log_p = log_softmax(scaled + (offsets if len(offsets) else 0), 1)
+            # "Not that one" is as likely as all the other options together.
+            wrong = ~labels.any(1)
+            others = np.where(
+                np.arange(labels.shape[1]) == judged[wrong, None], ABSENT, log_p[wrong]
+            )
             excess = np.exp(log_p) - labels
+            excess[wrong] -= softmax(others, 1)
+            loss -= logsumexp(others, 1).sum()
             loss += (gap / _OWN_SPREAD) ** 2 / 2 - (labels * log_p).sum()
             slope[0] = gap / _OWN_SPREAD**2 - (excess * scaled).sum()
             gradient[0] -= gap / _OWN_SPREAD**2

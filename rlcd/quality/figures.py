@@ -24,12 +24,18 @@ def outcomes_by_id(rows: Sequence[Example], answers: Answers) -> dict[str, Outco
         for name, label in row.labels.items():
             if name in given:
                 question = row.questions[name]
-                found[name].append((number, read_answer(question, given[name]), label, question.type))
+                said = read_answer(question, given[name])
+                found[name].append((number, said, label, row.judged(name), question.type))
     result = {}
     for name, entries in found.items():
-        numbers, probabilities, labels, types = zip(*entries, strict=True)
-        noul = set(types) == {"noul"}
-        result[name] = Outcomes(np.array(numbers), stack(probabilities), stack(labels), noul)
+        numbers, probabilities, labels, judged, types = zip(*entries, strict=True)
+        result[name] = Outcomes(
+            np.array(numbers),
+            stack(probabilities),
+            stack(labels),
+            np.array(judged),
+            set(types) == {"noul"},
+        )
     return result
 
 
@@ -50,6 +56,7 @@ def measure(
             "type": given[0]["type"],
             "readout": given[0].get("x_readout"),
             "calibrated": any(each.get("x_calibrated") for each in given),
+            "reported_rows": sum(not rows[row].is_evidence(name) for row in outcomes.rows),
             "coverage": float(acted.mean()) if any("x_act" in each for each in given) else None,
             "error_when_acting": float(1 - outcomes.right[acted].mean()) if acted.any() else None,
             "baselines": {

@@ -30,17 +30,24 @@ def stack(rows: Sequence[Any], fill: float = 0.0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """One question's probabilities and labels, both [rows, options], and each row's number."""
+    """One question's probabilities and labels, both [rows, options], and each row's number.
+
+    Where `judged` names an option, the row has only a verdict on it. Its losses and calibration are
+    then those of that option's probability, and an answer counts as right only if it was confirmed.
+    """
 
     rows: np.ndarray
     probabilities: np.ndarray
     labels: np.ndarray
+    judged: np.ndarray
     noul: bool
 
     def on(self, rows: np.ndarray) -> "Outcomes":
         """Keep just these row numbers."""
         kept = np.isin(self.rows, rows)
-        return Outcomes(self.rows[kept], self.probabilities[kept], self.labels[kept], self.noul)
+        parts = self.rows, self.probabilities, self.labels, self.judged
+        numbers, probabilities, labels, judged = (part[kept] for part in parts)
+        return Outcomes(numbers, probabilities, labels, judged, self.noul)
 
     @property
     def right(self) -> np.ndarray:
@@ -48,23 +55,33 @@ class Outcomes:
         return self.labels[np.arange(len(self.rows)), self.probabilities.argmax(1)]
 
     @property
+    def claims(self) -> tuple[np.ndarray, np.ndarray]:
+        """The probability of the judged option, or else of the likeliest, and the label's share."""
+        options = np.where(self.judged >= 0, self.judged, self.probabilities.argmax(1))
+        at = np.arange(len(self.rows)), options
+        return self.probabilities[at], self.labels[at]
+
+    @property
     def brier(self) -> np.ndarray:
         """Each row's squared error, summed over options; for a noul, that of yes alone."""
-        return ((self.probabilities - self.labels) ** 2).sum(1) / (2 if self.noul else 1)
+        whole = ((self.probabilities - self.labels) ** 2).sum(1) / (2 if self.noul else 1)
+        return np.where(self.judged >= 0, np.subtract(*self.claims) ** 2, whole)
 
     @property
     def log_loss(self) -> np.ndarray:
         """Each row's cross-entropy."""
-        return -(self.labels * np.log(self.probabilities.clip(_FLOOR))).sum(1)
+        whole = -(self.labels * np.log(self.probabilities.clip(_FLOOR))).sum(1)
+        return np.where(self.labels.any(1), whole, -np.log((1 - self.claims[0]).clip(_FLOOR)))
 
     def figures(self) -> dict[str, Any]:
         """Give the row count and the four estimates."""
         return {
             "rows": len(self.rows),
+            "verdict_rows": int((self.judged >= 0).sum()),
             "accuracy": proportion(self.right)._asdict(),
             "brier": mean(self.brier, least=0.0)._asdict(),
             "log_loss": mean(self.log_loss, least=0.0)._asdict(),
-            "ece": calibration_error(self.probabilities.max(1), self.right)._asdict(),
+            "ece": calibration_error(*self.claims)._asdict(),
         }
 
 
@@ -94,7 +111,9 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> Estimate:
 
     random, count = np.random.default_rng(0), len(bins)
     # Resampling inflates ECE, so it gives only the interval's width.
-    reach = 1.96 * float(np.std([ece(random.integers(count, size=count)) for _ in range(_RESAMPLES)]))
+    reach = 1.96 * float(
+        np.std([ece(random.integers(count, size=count)) for _ in range(_RESAMPLES)])
+    )
     value = ece(np.arange(count))
     return Estimate(value, max(0.0, value - reach), min(1.0, value + reach))
 

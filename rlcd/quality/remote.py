@@ -63,7 +63,9 @@ class Remote:
 
 def _checked(row: Example, response: httpx.Response) -> dict[str, Answer]:
     if not response.is_success:
-        raise InputError(f"{row.place}: the server said {response.status_code}: {response.text[:300]}")
+        raise InputError(
+            f"{row.place}: the server said {response.status_code}: {response.text[:300]}"
+        )
     try:
         answers = response.json()["answers"]
         for name, question in row.questions.items():
@@ -71,5 +73,7 @@ def _checked(row: Example, response: httpx.Response) -> dict[str, Answer]:
                 raise ValueError(f"{name} has a probability outside 0 to 1")
             answers[name]["type"] = question.type
     except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
-        raise RlcdError(f"{row.place}: the server's answer breaks the protocol ({error!r}).") from None
+        raise RlcdError(
+            f"{row.place}: the server's answer breaks the protocol ({error!r})."
+        ) from None
     return answers

@@ -1,4 +1,4 @@
-"""Timing a model. Contenders take turns within one run, so that their ratios survive a busy host."""
+"""Timing a model. Contenders take turns, so that their ratios survive a busy machine."""
 
 import statistics
 import time
@@ -56,7 +56,9 @@ def time_request(
         warm()
 
     calls = {"cold": cold, "cached state": warm}
-    seconds = take_turns(calls | {name: partial(peer, body) for name, peer in peers.items()}, repeats)
+    seconds = take_turns(
+        calls | {name: partial(peer, body) for name, peer in peers.items()}, repeats
+    )
     copies = max(1, 4 * model.scheduler.backend.pack_tokens // request.tree.size)
     bulk = take_turns({"": lambda: list(model.decide_many([state] * copies, questions))}, 1)[""]
     return {

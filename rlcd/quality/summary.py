@@ -65,7 +65,17 @@ def _table(figures: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _trust(figures: Mapping[str, Any], max_error: float | None) -> Iterator[str]:
-    if figures["coverage"] is not None:
+    if count := figures["verdict_rows"]:
+        yield (
+            f"  {count:,} rows have only a verdict. There, losses are for the judged answer, and "
+            "accuracy is a lower bound."
+        )
+    if count := figures["reported_rows"]:
+        yield (
+            f"  {count:,} rows are feedback that people chose to send, so these figures may be "
+            "biased, and prove nothing. Audit a random sample, or mark complete feedback as such."
+        )
+    elif figures["coverage"] is not None:
         error = figures["error_when_acting"] or 0.0
         yield f"  Safe to act on: {figures['coverage']:.1%} of rows, with {error:.1%} error there."
     elif max_error and not figures["calibrated"]:

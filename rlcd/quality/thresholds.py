@@ -18,7 +18,9 @@ _STEPS = 100
 
 def error_bound(errors: np.ndarray, rows: np.ndarray, risk: float) -> np.ndarray:
     """Give the Clopper-Pearson upper bound on an error rate."""
-    return np.where(errors < rows, beta.ppf(1 - risk, errors + 1, np.maximum(rows - errors, 1e-9)), 1)
+    return np.where(
+        errors < rows, beta.ppf(1 - risk, errors + 1, np.maximum(rows - errors, 1e-9)), 1
+    )
 
 
 def rows_needed(max_error: float, noul: bool) -> int:

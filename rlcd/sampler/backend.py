@@ -17,7 +17,7 @@ class Prefix(Protocol):
 
 
 class Work(NamedTuple):
-    """A tree, the prefix whose first `tree.past` tokens precede it, and whether to keep its trunk."""
+    """A tree, the prefix whose first `tree.past` tokens precede it, and whether to keep it."""
 
     tree: Tree
     past: Prefix | None = None

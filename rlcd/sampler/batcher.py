@@ -40,7 +40,9 @@ class Batcher:
         """
         ticket = _Ticket(request, Future())
         with self._changed:
-            if self._closed or (self._tickets and self.queued + request.tree.size > self.queue_tokens):
+            if self._closed or (
+                self._tickets and self.queued + request.tree.size > self.queue_tokens
+            ):
                 raise OverloadedError("The server is overloaded. Try again shortly.")
             self._tickets[Job(request.tree)] = ticket
             self.queued += request.tree.size

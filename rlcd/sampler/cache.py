@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
-from os.path import commonprefix
 
 from rlcd.model.forest import Tokens
 from rlcd.sampler.backend import Prefix
@@ -30,7 +29,7 @@ class PrefixCache:
             # In sorted order, the longest common start is always with a neighbour.
             place = bisect_left(self._sorted, key)
             neighbours = self._sorted[max(0, place - 1) : place + 1]
-            shared, best = max((len(commonprefix([key, each])), each) for each in neighbours)
+            shared, best = max((_shared_tokens(key, each), each) for each in neighbours)
             if shared < _LEAST_SHARED:
                 return 0, None
         self._prefixes.move_to_end(best)
@@ -56,3 +55,8 @@ class PrefixCache:
         key, prefix = self._prefixes.popitem(last=False)
         del self._sorted[bisect_left(self._sorted, key)]
         self.nbytes -= prefix.nbytes
+
+
+def _shared_tokens(one: Tokens, other: Tokens) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -18,7 +18,9 @@ from rlcd.sampler.scheduler import Scheduler
 from rlcd.sampler.torch_backend import TorchBackend, take_apart
 
 
-def load_random(name: str, config: Any, tokenizer: Any, device: torch.device, precision: str) -> Model:
+def load_random(
+    name: str, config: Any, tokenizer: Any, device: torch.device, precision: str
+) -> Model:
     """Make the model in memory. Its answers mean nothing."""
     frame, base = Frame.of(tokenizer), Base(name, "random")
     renderer = Renderer(tokenizer, frame, config.max_position_embeddings)

@@ -14,7 +14,13 @@ from torch import Tensor
 
 from rlcd.errors import ModelError
 from rlcd.model.backbone import plain_hidden, text_model
-from rlcd.model.device import DTYPES, choose_device, choose_precision, describe_device, keep_freed_memory
+from rlcd.model.device import (
+    DTYPES,
+    choose_device,
+    choose_precision,
+    describe_device,
+    keep_freed_memory,
+)
 from rlcd.model.families import is_hybrid
 from rlcd.model.folder import QUANTISED, Folder
 from rlcd.model.forest import Pack, Tree
@@ -75,7 +81,9 @@ class TorchBackend:
                 kernels = self.kernels(Capacity.of(pack))
                 kernels.load(pack)
                 hidden = self.decoder(kernels, memory)
-            kept = [_remember(memory, pack, i) if each.keep else None for i, each in enumerate(work)]
+            kept = [
+                _remember(memory, pack, i) if each.keep else None for i, each in enumerate(work)
+            ]
             return hidden.float().cpu().numpy(), kept
 
     def kernels(self, capacity: Capacity) -> Kernels:
@@ -113,7 +121,7 @@ class TorchBackend:
             problem = str(failure).splitlines()[0]
         if problem:
             self.static = None
-            say(f"Static sizes failed their check against eager passes ({problem}). Running eagerly.")
+            say(f"Static sizes failed their check ({problem}). Running eagerly.")
 
     def _on_device(self) -> AbstractContextManager[Any]:
         device = self.decoder.device

@@ -30,7 +30,9 @@ class TorchKernels:
         self.tokens, self.reads, positions, self._slots = (
             torch.from_numpy(row).to(decoder.device) for row in rows
         )
-        cos, sin = (table[positions, None].to(decoder.dtype) for table in (decoder.cos, decoder.sin))
+        cos, sin = (
+            table[positions, None].to(decoder.dtype) for table in (decoder.cos, decoder.sin)
+        )
         self._cos, self._sin = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
         fast = decoder.device.type == "cpu" and decoder.dtype == torch.bfloat16
         self._attention = (_ProductAttention if fast else BlockAttention)(pack, decoder.device)

@@ -1,10 +1,11 @@
 """Labelled examples, and the forms that a label may take."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
+from types import MappingProxyType
 from typing import Any
 
 from rlcd.errors import InputError
@@ -19,6 +20,25 @@ _ROUNDING = 0.03  # Shares typed to two decimals, such as three times 0.33, coun
 
 
 @dataclass(frozen=True, slots=True)
+class Feedback:
+    """Marks a label as an outcome that somebody reported.
+
+    With `judged`, only that option was found right or wrong, and the label is all zeros if wrong.
+    `probability` is the chance that this option was the one acted on. `audited` says that the row
+    was not reported because of how it turned out. With `verify`, nothing is known yet, but any
+    option can be put to that test.
+    """
+
+    judged: int | None = None
+    probability: float | None = None
+    audited: bool = False
+    verify: Callable[[int], bool] | None = field(default=None, repr=False)
+
+
+NO_FEEDBACK: Mapping[str, Feedback] = MappingProxyType({})
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
     """A state, its questions and the labels that some of them have. `place` names its row."""
 
@@ -26,6 +46,16 @@ class Example:
     questions: Questions
     labels: Mapping[str, Label]
     place: str = ""
+    feedback: Mapping[str, Feedback] = field(default_factory=lambda: NO_FEEDBACK)
+
+    def judged(self, name: str) -> int:
+        """Give the option that a verdict was about, or -1 if the whole label is known."""
+        option = self.feedback[name].judged if name in self.feedback else None
+        return -1 if option is None else option
+
+    def is_evidence(self, name: str) -> bool:
+        """Say whether a label can support a claim about quality."""
+        return name not in self.feedback or self.feedback[name].audited
 
 
 def state_hash(state: Content) -> int:
@@ -52,6 +82,40 @@ def parse_label(question: Question, value: Any) -> Label:
         shares = {option_index(question, name): share for name, share in value.items()}
         return _shares([shares.get(i) or 0 for i in range(count)])
     return one_hot(option_index(question, value), count)
+
+
+def parse_feedback(question: Question, value: Any) -> tuple[Label, Feedback]:
+    """Read `{"label": ...}`, or a verdict of `answer`, `correct` and perhaps `probability`."""
+    if not isinstance(value, Mapping):
+        raise InputError(f"feedback is an object, not {describe(value)}.")
+    audited = value.get("audited") is True
+    if value.get("label") is not None:
+        return parse_label(question, value["label"]), Feedback(audited=audited)
+    if value.get("answer") is None or not isinstance(value.get("correct"), bool):
+        raise InputError('feedback needs a "label", or an "answer" and "correct": true or false.')
+    chance = value.get("probability")
+    if chance is not None and not (isinstance(chance, int | float) and 0 < chance <= 1):
+        raise InputError(f"probability must be above 0 and at most 1, not {describe(chance)}.")
+    option = option_index(question, value["answer"])
+    return verdict(len(question.options), option, value["correct"], chance, audited)
+
+
+def verdict(
+    count: int, option: int, correct: bool, probability: float | None, audited: bool
+) -> tuple[Label, Feedback]:
+    """Give what a verdict on one of `count` options tells. With two, that is the whole label."""
+    if count == 2:
+        return one_hot(option if correct else 1 - option, 2), Feedback(audited=audited)
+    if count == 1 and not correct:
+        raise InputError("the only option cannot be wrong. Add the right one to the question.")
+    return one_hot(option if correct else -1, count), Feedback(option, probability, audited)
+
+
+def option_value(question: Question, option: int) -> bool | str | int:
+    """Give an option in the form of a hard label."""
+    if question.type == "choice":
+        return question.options[option]
+    return bool(option) if question.type == "noul" else option
 
 
 def option_index(question: Question, value: Any) -> int:

@@ -72,5 +72,7 @@ def find_anchors(
     for number, (request, hidden) in zip(numbers, passes, strict=True):
         for name, logits in start.logits(request, hidden).items():
             reading, believed = request.readings[name], tuple(Calibration().apply(logits))
-            anchors[number].append(Anchor(request.tree.branches[reading.branch], reading.rows, believed))
+            anchors[number].append(
+                Anchor(request.tree.branches[reading.branch], reading.rows, believed)
+            )
     return dict(anchors)

@@ -15,7 +15,11 @@ def device_memory(device: torch.device) -> int:
     """Give the bytes that a device has."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return torch.mps.recommended_max_memory() if device.type == "mps" else psutil.virtual_memory().total
+    return (
+        torch.mps.recommended_max_memory()
+        if device.type == "mps"
+        else psutil.virtual_memory().total
+    )
 
 
 class Costs:

@@ -9,17 +9,19 @@ from typing import Any
 import torch
 
 from rlcd.data.examples import Columns, read_training_data
+from rlcd.data.outcomes import Verify, as_complete, awaits_verdict, with_verifier
 from rlcd.data.split import Split, default_holdout, split
 from rlcd.errors import InputError
 from rlcd.model.device import choose_device, describe_device
 from rlcd.model.folder import Folder, check_destination
-from rlcd.model.heads import KnownQuestion
+from rlcd.model.heads import KnownQuestion, Readout
+from rlcd.model.syllabus import gather_questions
+from rlcd.quality.fitting import keep_evidence
 from rlcd.training.costs import Costs
 from rlcd.training.defaults import Settings, choose_settings, default_base
 from rlcd.training.lessons import Lesson, make_lessons
 from rlcd.training.recipe import Recipe
 from rlcd.training.schedule import Schedule
-from rlcd.training.syllabus import gather_questions
 
 OVERWRITE_HINT = "overwrite=true"
 # These change how a run is carried out, but not what it learns.
@@ -29,7 +31,10 @@ _INCIDENTAL |= {"eval_steps", "save_steps", "report_to", "baseline_rows", "max_e
 
 @dataclass(frozen=True)
 class Course:
-    """A checked plan for a run. `taught` names the known questions that its rows label."""
+    """A checked plan for a run. `taught` names the known questions that its rows label.
+
+    `watched` holds the calibration rows whose loss is logged every `eval_steps`.
+    """
 
     recipe: Recipe
     settings: Settings
@@ -43,7 +48,7 @@ class Course:
     known: dict[str, KnownQuestion]
     taught: set[str]
     schedule: Schedule
-    calibration: list[Lesson]
+    watched: list[Lesson]
 
     @property
     def steps(self) -> int:
@@ -61,7 +66,9 @@ class Course:
         digest.update(repr(self.known).encode())
         for lesson in self.schedule.lessons:
             digest.update(bytes(lesson.trunk))
-            digest.update(repr([(t.rows or t.question.key, y) for t, y in lesson.labels]).encode())
+            digest.update(
+                repr([(t.rows or t.question.key, *y) for t, *y in lesson.labels]).encode()
+            )
         return self.out.with_name(f"{self.out.name}.unfinished") / digest.hexdigest()[:12]
 
     def memory_advice(self) -> str:
@@ -101,8 +108,12 @@ class Course:
         return "\n".join(lines)
 
 
-def plan_course(recipe: Recipe, source: Any = None) -> Course:
+def plan_course(recipe: Recipe, source: Any = None, verify: Verify | None = None) -> Course:
     """Read and check everything. `source` holds the rows, if the recipe does not name them."""
+    if verify and recipe.reward == "rps":
+        raise InputError("reward=rps needs whole labels, which verify does not give. Use brier.")
+    if verify:
+        recipe = recipe.model_copy(update={"gradient": "sampled"})
     if source is None and recipe.data is None:
         raise InputError("This recipe names no data. Add data=FILE.")
     name = Path(recipe.data or "model").name.partition(".")[0]
@@ -117,19 +128,24 @@ def plan_course(recipe: Recipe, source: Any = None) -> Course:
         recipe.state,
         recipe.questions,
         start.manifest.asked if start else None,
+        unlabelled=bool(verify),
     )
+    examples = as_complete(examples) if recipe.complete_feedback else examples
+    if verify:
+        examples = [with_verifier(example, verify) for example in examples]
     start = start or Folder.open(default_base(device))
     labelled = [example for example in examples if example.labels]
     if not labelled:
         raise InputError(f"{recipe.data or 'The data'}: no row has a label.")
     holdout = round(default_holdout(len(labelled)), 4) if recipe.holdout is None else recipe.holdout
-    rows = split(labelled, holdout, start.trained_rows())
-    known, taught = gather_questions(rows.train, start.manifest.questions, recipe.readout != "open")
+    rows = keep_evidence(split(labelled, holdout, start.trained_rows()))
+    readout: Readout = "open" if recipe.readout == "open" else "learned"
+    known, taught = gather_questions(rows.train, start.manifest.questions, readout)
 
     renderer, costs = start.renderer(), Costs(start.config())
     lessons = make_lessons(rows.train, known, renderer)
-    calibration = make_lessons(rows.calibration, known, renderer)
-    make_lessons(rows.test, known, renderer)
+    make_lessons(rows.calibration + rows.test, known, renderer)  # To refuse a long row now.
+    watched = [row for row in rows.calibration if recipe.eval_steps and not awaits_verdict(row)]
     settings = choose_settings(recipe, lessons, start, costs, device)
     schedule = Schedule(
         lessons,
@@ -159,5 +175,5 @@ def plan_course(recipe: Recipe, source: Any = None) -> Course:
         known=known,
         taught=taught,
         schedule=schedule,
-        calibration=calibration,
+        watched=make_lessons(watched, known, renderer),
     )

@@ -72,11 +72,15 @@ def choose_settings(
     # Small data takes small steps, so that there are enough of them. Large data can take larger.
     batch_rows = max(2.0, min(rows / 40, max(32.0 if rows > 4000 else 16.0, math.sqrt(rows) / 4)))
     batch_tokens = recipe.batch_tokens or math.ceil(batch_rows * tokens / rows)
-    pack_tokens = recipe.pack_tokens or (2048 if cpu else 8192 if fits(method, 8192, True) else 2048)
+    pack_tokens = recipe.pack_tokens or (
+        2048 if cpu else 8192 if fits(method, 8192, True) else 2048
+    )
     # Open branches are cheap beside a long state, and that is where they are most likely to win.
     optional = sum(each.optional_tokens for each in lessons) / tokens
     open_share = math.ceil(optional * 100) / 100 if optional <= 1 else 0.1 if cpu else 0.5
-    largest = max(min(pack_tokens, int(batch_tokens * (1 + open_share))), int(longest * (1 + open_share)))
+    largest = max(
+        min(pack_tokens, int(batch_tokens * (1 + open_share))), int(longest * (1 + open_share))
+    )
     # Wider layers need smaller steps. These rates were tuned at a hidden size of 576.
     narrowness = min(1.0, 576 / costs.config.hidden_size)
     chosen = {

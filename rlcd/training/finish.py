@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+from rlcd.data.outcomes import awaits_verdict, judge
+from rlcd.data.split import Split
 from rlcd.errors import TooLongError
 from rlcd.model import folder
 from rlcd.quality.baselines import constant_answers, tfidf_answers
@@ -31,12 +33,16 @@ def load_start(course: Course, device: torch.device) -> Model:
 def finish(course: Course, path: Path, history: list[dict[str, float]]) -> str:
     """Complete the model folder at `path`, and give its summary."""
     recipe, rows = course.recipe, course.rows
+    started = _start_answers(course)
+    model = load_folder(folder.Folder.open(path), course.device.type, course.settings.precision)
+    rows = Split(
+        rows.train, _with_verdicts(model, rows.calibration), _with_verdicts(model, rows.test)
+    )
     baselines: dict[str, Answers] = {
         "constant guess": constant_answers(rows.test, course.known),
-        "starting model" if course.start.has_heads else "untrained base": _start_answers(course),
+        "starting model" if course.start.has_heads else "untrained base": started,
         "TF-IDF": tfidf_answers(rows, course.known),
     }
-    model = load_folder(folder.Folder.open(path), course.device.type, course.settings.precision)
     if recipe.readout == "auto" and course.taught:
         trial = _sample(model, rows.calibration, len(rows.calibration), course.device)
         model.adopt(choose_readouts(model, trial, course.taught))
@@ -46,6 +52,17 @@ def finish(course: Course, path: Path, history: list[dict[str, float]]) -> str:
     card = model_card(course.out.name, model.manifest, figures)
     folder.write_record(path, course.resolved(), figures, card)
     return summary(figures, recipe.max_error)
+
+
+def _with_verdicts(model: Model, rows: list[Example]) -> list[Example]:
+    """Have the verifier, if there is one, judge the model's likeliest answers."""
+    if not any(map(awaits_verdict, rows)):
+        return rows
+    logits = (model.logits(*each) for each in run_rows(model, rows, "Verifying"))
+    return [
+        judge(row, {name: int(each.argmax()) for name, each in answers.items()})
+        for row, answers in zip(rows, logits, strict=True)
+    ]
 
 
 def _start_answers(course: Course) -> Answers:

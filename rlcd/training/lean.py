@@ -45,7 +45,9 @@ def _norm(layer: Any, x: Tensor) -> Tensor:
 
 def _feed_forward(layer: Any, x: Tensor) -> Tensor:
     gate, up = layer.gate_proj(x), layer.up_proj(x)
-    return layer.down_proj(silu(gate) * up if torch.compiler.is_compiling() else _Gate.apply(gate, up))
+    return layer.down_proj(
+        silu(gate) * up if torch.compiler.is_compiling() else _Gate.apply(gate, up)
+    )
 
 
 class _FrozenNorm(torch.autograd.Function):
@@ -63,7 +65,11 @@ class _FrozenNorm(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
         unit, scale, weight = ctx.saved_tensors
         grad = grads[0] * weight
-        return grad.addcmul_(unit, (grad * unit).mean(-1, keepdim=True), value=-1).mul_(scale), None, None
+        return (
+            grad.addcmul_(unit, (grad * unit).mean(-1, keepdim=True), value=-1).mul_(scale),
+            None,
+            None,
+        )
 
 
 class _Gate(torch.autograd.Function):

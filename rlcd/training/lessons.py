@@ -10,7 +10,7 @@ from rlcd.model.forest import Tokens
 from rlcd.model.heads import Catalogue, KnownQuestion
 from rlcd.model.prompt import Renderer
 from rlcd.progress import bar
-from rlcd.schema.examples import Example, Label
+from rlcd.schema.examples import Example, Feedback, Label
 from rlcd.schema.questions import Question
 
 
@@ -27,13 +27,13 @@ class Lesson:
     """A row's trunk and its labels. `size` counts the tokens that it always takes."""
 
     trunk: Tokens
-    labels: tuple[tuple[Topic, Label], ...]
+    labels: tuple[tuple[Topic, Label, Feedback | None], ...]
     size: int
 
     @property
     def optional_tokens(self) -> int:
         """The tokens that its learned questions would take through the open read-out."""
-        return sum(topic.open_tokens for topic, _ in self.labels if topic.rows)
+        return sum(topic.open_tokens for topic, *_ in self.labels if topic.rows)
 
 
 def make_lessons(
@@ -54,9 +54,12 @@ def make_lessons(
     for row in bar("Reading", len(rows), iterable=rows):
         with at(row.place):
             trunk = array("i", renderer.trunk(row.state))
-            labels = tuple((topic(row.questions[name]), y) for name, y in row.labels.items())
-            lengths = [each.open_tokens for each, _ in labels if not each.rows]
-            lengths += [learned] * any(each.rows for each, _ in labels)
+            labels = tuple(
+                (topic(row.questions[name]), label, row.feedback.get(name))
+                for name, label in row.labels.items()
+            )
+            lengths = [each.open_tokens for each, *_ in labels if not each.rows]
+            lengths += [learned] * any(each.rows for each, *_ in labels)
             renderer.check(len(trunk), max(lengths), sum(lengths))
         lessons.append(Lesson(trunk, labels, len(trunk) + sum(lengths)))
     return lessons

@@ -12,13 +12,14 @@ from rlcd.model.backbone import forest_hidden, text_model
 from rlcd.model.forest import Pack
 from rlcd.model.heads import CODE_ROWS, Heads
 from rlcd.quality.metrics import stack
-from rlcd.training.rewards import divergence, exact_loss, sampled_loss
+from rlcd.schema.examples import Feedback
+from rlcd.training.rewards import divergence, exact_loss, sample_actions, sampled_loss, verdict_loss
 from rlcd.training.schedule import Item
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The reward, the actions to sample for each label (0 for the exact gradient), the KL weight."""
+    """The reward, the actions to sample per label (0 for the exact gradient), and KL's weight."""
 
     reward: str = "log"
     samples: int = 0
@@ -38,6 +39,8 @@ class Batch:
             np.random.default_rng(item.seed).random((count, objective.samples), np.float32)
             for item, count in zip(items, counts, strict=True)
         ]
+        reports = [target.feedback or Feedback() for target in targets]
+        self.checks = {row: each.verify for row, each in enumerate(reports) if each.verify}
         self.tables = (
             np.repeat(firsts, counts) + [target.branch for target in targets],
             stack([target.rows for target in targets], -1).astype(np.int64),
@@ -45,6 +48,8 @@ class Batch:
             np.array([target.ordinal for target in targets]),
             np.array([target.anchor for target in targets]),
             np.concatenate(noise),
+            np.array([-1 if each.judged is None else each.judged for each in reports]),
+            np.array([each.probability or 0 for each in reports], np.float32),
         )
 
 
@@ -60,28 +65,52 @@ class Policy(nn.Module):
         self.rows = len(heads.bias)
         self.register_buffer("codes", torch.tensor(heads.weight[:CODE_ROWS]), persistent=False)
         # One spare row keeps the parameters from being empty when every question is open.
-        self.head_weight = nn.Parameter(torch.tensor(np.pad(heads.weight, ((0, 1), (0, 0)))[CODE_ROWS:]))
+        self.head_weight = nn.Parameter(
+            torch.tensor(np.pad(heads.weight, ((0, 1), (0, 0)))[CODE_ROWS:])
+        )
         self.head_bias = nn.Parameter(torch.tensor(np.pad(heads.bias, (0, 1))[CODE_ROWS:]))
 
     def forward(self, batch: Batch) -> Tensor:
         """Give the sum of the batch's losses."""
         hidden = forest_hidden(self.backbone, batch.pack, self.compute_dtype).float()
-        branch, rows, labels, ordinal, anchor, noise = (
+        branch, rows, *targets = (
             torch.from_numpy(table).to(hidden.device) for table in batch.tables
         )
         with torch.autocast(hidden.device.type, enabled=False):
             learned = nn.functional.linear(hidden, self.head_weight.float(), self.head_bias.float())
             table = torch.cat([hidden @ self.codes.float().T, learned], -1)
             logits = table[branch[:, None], rows].masked_fill(rows < 0, -torch.inf)
-            objective = batch.objective
-            if objective.samples:
-                losses = sampled_loss(logits, labels, ordinal, objective.reward, noise)
-            else:
-                losses = exact_loss(logits, labels, ordinal, objective.reward)
-            return torch.where(anchor, objective.kl_weight * divergence(logits, labels), losses).sum()
+            return _losses(batch, logits, *targets).sum()
 
     def heads(self, state: dict[str, Tensor]) -> Heads:
         """Give the heads that a state dict of this policy holds."""
         weight = torch.cat([self.codes.float().cpu(), state["head_weight"].float().cpu()])
         bias = nn.functional.pad(state["head_bias"].float().cpu(), (CODE_ROWS, 0))
         return Heads(weight[: self.rows].numpy(), bias[: self.rows].numpy())
+
+
+def _losses(
+    batch: Batch,
+    logits: Tensor,
+    labels: Tensor,
+    ordinal: Tensor,
+    anchor: Tensor,
+    noise: Tensor,
+    judged: Tensor,
+    propensity: Tensor,
+) -> Tensor:
+    """Give each target's loss, by what is known about it."""
+    objective = batch.objective
+    if objective.samples:
+        actions = sample_actions(logits.detach().softmax(-1), noise)
+        for row, verify in batch.checks.items():
+            for action in set(actions[row].tolist()):
+                labels[row, action] = float(verify(action))
+        losses = sampled_loss(logits, labels, ordinal, objective.reward, actions)
+    else:
+        losses = exact_loss(logits, labels, ordinal, objective.reward)
+    verdicts = verdict_loss(
+        logits, judged.clamp(min=0), labels.sum(-1), propensity, objective.reward
+    )
+    losses = torch.where(judged >= 0, verdicts, losses)
+    return torch.where(anchor, objective.kl_weight * divergence(logits, labels), losses)

@@ -31,6 +31,7 @@ class Recipe(BaseModel):
     label: _Names = []
     state: _Names = []
     questions: str | dict[str, Any] | None = None
+    complete_feedback: bool = False
     base: str | None = None
     out: str | None = None
     overwrite: bool = False
@@ -74,7 +75,7 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
-    """Read `key=value` words. Values stay text, for the recipe to convert, unless they are lists."""
+    """Read `key=value` words. Values stay text, for the recipe to convert, but for lists."""
     settings = {}
     for word in words:
         key, equals, value = word.partition("=")

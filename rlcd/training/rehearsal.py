@@ -69,7 +69,7 @@ def stepper(policy: Policy) -> Callable[[Sequence[Sequence[Item]]], float]:
 
 
 def check_device(shape: str, device: torch.device, precision: str) -> dict[str, Any]:
-    """Compare answering and a gradient with plain fp32 passes on the CPU, and then train a little."""
+    """Compare answering and a gradient with plain fp32 passes on the CPU, then take some steps."""
     dtype, items = DTYPES[precision], random_items(2, 210, [3, 70]) + random_items(1, 9, [5])
     trees: list[Tree] = [item.tree for item in items]
     plain = random_model(small_config(shape), torch.float32, torch.device("cpu"))

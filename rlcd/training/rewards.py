@@ -40,17 +40,38 @@ def sample_actions(p: Tensor, noise: Tensor) -> Tensor:
 
 
 def sampled_loss(
-    logits: Tensor, labels: Tensor, ordinal: Tensor, reward: str, noise: Tensor
+    logits: Tensor, labels: Tensor, ordinal: Tensor, reward: str, actions: Tensor
 ) -> Tensor:
-    """Give the exact loss's value, with a gradient estimated from sampled actions."""
+    """Give the exact loss's value, with a gradient estimated from actions drawn from the policy.
+
+    But for `rps`, the gradient reads a label only at those actions.
+    """
     log_p = logits.log_softmax(-1)
     p = log_p.detach().exp()  # A gradient through the reward would move the optimum.
-    actions = sample_actions(p, noise)
     rewards = action_rewards(p, labels, ordinal, reward).gather(-1, actions)
-    if (others := noise.shape[1] - 1) > 0:
+    if (others := actions.shape[1] - 1) > 0:
         rewards = rewards - (rewards.sum(-1, keepdim=True) - rewards) / others
     surrogate = -(rewards * log_p.gather(-1, actions)).mean(-1)
     return surrogate - surrogate.detach() + exact_loss(logits.detach(), labels, ordinal, reward)
+
+
+def verdict_loss(
+    logits: Tensor, judged: Tensor, correct: Tensor, propensity: Tensor, reward: str
+) -> Tensor:
+    """Give the loss for one logged answer that was found `correct` (1) or not (0).
+
+    The verdict's log score is proper however the answer was chosen. The other rewards are weighted
+    by `p(a) / propensity`, which makes them unbiased, where a propensity is logged (else it is 0).
+    """
+    log_p = logits.log_softmax(-1)
+    chosen = log_p.gather(-1, judged[:, None])[:, 0]
+    if reward == "log":
+        rest = log_p.scatter(-1, judged[:, None], -1e9).logsumexp(-1)
+        return -torch.where(correct > 0, chosen, rest)
+    p = chosen.detach().exp()
+    weight = torch.where(propensity > 0, p / propensity, 1.0)
+    surrogate = -weight * (correct if reward == "correct" else correct - p) * chosen
+    return surrogate - surrogate.detach() + (correct - p).square() / 2
 
 
 def divergence(logits: Tensor, reference: Tensor) -> Tensor:

@@ -13,9 +13,11 @@ from accelerate.state import AcceleratorState
 from transformers import TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
+from rlcd.data.outcomes import Verify
 from rlcd.errors import InputError, RlcdError
 from rlcd.model import folder
 from rlcd.model.device import DTYPES, release_memory
+from rlcd.model.syllabus import extend_heads
 from rlcd.model.weights import load_weights
 from rlcd.progress import say
 from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
@@ -28,20 +30,22 @@ from rlcd.training.defaults import fsdp_shards
 from rlcd.training.finish import finish, load_start
 from rlcd.training.policy import Objective, Policy
 from rlcd.training.recipe import make_recipe
-from rlcd.training.syllabus import extend_heads
 from rlcd.training.trainer import ForestTrainer
 from rlcd.training.watch import Watch
 
 
-def train(source: Any, **settings: Any) -> Model | None:
+def train(source: Any, *, verify: Verify | None = None, **settings: Any) -> Model | None:
     """Train, calibrate and save a model, print its summary, and return it loaded.
 
     `source` is a data file, a Hub data set, a recipe's file or name, a Dataset, a DataFrame or a
     list of dicts. `settings` are recipe keys, such as `label`, `state`, `base` and `out`. Under
     `accelerate launch`, every process but the main one gets None.
+
+    `verify(state, question_id, answer)` says whether an answer is right. Questions without a label
+    then learn on-policy, from the answers that the model samples. No answer is verified twice.
     """
     named = isinstance(source, str | os.PathLike)
-    course = plan_course(make_recipe(source, settings), None if named else source)
+    course = plan_course(make_recipe(source, settings), None if named else source, verify)
     if not run_course(course):
         return None
     opened = folder.Folder.open(course.out)
@@ -95,7 +99,11 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
     )
     set_seed(recipe.seed)
     model = make_trainable(
-        model, settings.method, settings.lora_rank, settings.gradient_checkpointing, settings.compile
+        model,
+        settings.method,
+        settings.lora_rank,
+        settings.gradient_checkpointing,
+        settings.compile,
     )
     random = np.random.default_rng(recipe.seed)
     samples = recipe.samples if recipe.gradient == "sampled" else 0
@@ -103,7 +111,7 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
         Policy(model, extend_heads(heads, course.known), dtype),
         args,
         schedule,
-        [schedule.item(lesson, random) for lesson in course.calibration if recipe.eval_steps],
+        [schedule.item(lesson, random) for lesson in course.watched],
         Objective(settings.reward, samples, recipe.kl_weight),
         settings.pack_tokens,
         settings.head_learning_rate,
@@ -142,7 +150,7 @@ def _arguments(course: Course, workspace: Path) -> TrainingArguments:
         fp16=settings.precision == "fp16",
         use_cpu=course.device.type == "cpu",
         seed=recipe.seed,
-        eval_strategy="steps" if recipe.eval_steps and course.calibration else "no",
+        eval_strategy="steps" if course.watched else "no",
         eval_steps=recipe.eval_steps,
         save_strategy="steps" if recipe.save_steps else "no",
         save_steps=recipe.save_steps or course.steps,

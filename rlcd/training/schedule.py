@@ -7,14 +7,14 @@ see the same batches.
 import heapq
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rlcd.model.forest import Tokens, Tree
-from rlcd.model.prompt import Renderer
-from rlcd.schema.examples import Label
+from rlcd.model.prompt import Branch, Renderer
+from rlcd.schema.examples import Feedback, Label
 from rlcd.training.anchors import Anchor
 from rlcd.training.lessons import Lesson, Topic
 
@@ -28,6 +28,7 @@ class Target(NamedTuple):
     rows: Sequence[int]
     label: Label
     ordinal: bool = False
+    feedback: Feedback | None = None
     anchor: bool = False
 
 
@@ -63,7 +64,12 @@ class Schedule:
         open_share: float,
         seed: int,
     ) -> None:
-        self.lessons, self.renderer, self.open_share, self.seed = lessons, renderer, open_share, seed
+        self.lessons, self.renderer, self.open_share, self.seed = (
+            lessons,
+            renderer,
+            open_share,
+            seed,
+        )
         self.anchors: Mapping[int, Sequence[Anchor]] = {}
         sizes = np.array([lesson.size for lesson in lessons])
         count = min(len(lessons), math.ceil(sizes.sum() / batch_tokens))
@@ -91,29 +97,33 @@ class Schedule:
         spare = [
             (item, topic, label)
             for item, lesson in zip(items, lessons, strict=True)
-            for topic, label in lesson.labels
-            if topic.rows and len(item.trunk) + topic.open_tokens <= self.renderer.limit
+            for topic, label, _ in lesson.labels
+            if topic.rows
+            and any(label)
+            and len(item.trunk) + topic.open_tokens <= self.renderer.limit
         ]
         for index in random.permutation(len(spare)):
             item, topic, label = spare[index]
             order = _sample_options(topic, label, topic.open_tokens <= budget, random)
-            tokens, codes = self.renderer.arrange(topic.question, order)
-            if random.random() * len(tokens) >= budget:  # On average this spends just the budget.
+            branch = self.renderer.arrange(topic.question, order)
+            if random.random() * len(branch.tokens) >= budget:  # On average, this spends it all.
                 break
-            budget -= len(tokens)
-            _add_open(item, topic, label, order, tokens, codes)
+            budget -= len(branch.tokens)
+            _add_open(item, topic, label, None, order, branch)
         return items
 
     def item(self, lesson: Lesson, random: np.random.Generator) -> Item:
         """Give a lesson's labels, each through its own read-out."""
         item = Item(lesson.trunk, int(random.integers(2**63)))
-        for topic, label in lesson.labels:
+        for topic, label, feedback in lesson.labels:
             if topic.rows:
                 branch = item.branch(self.renderer.frame.learned)
-                item.targets.append(Target(branch, topic.rows, label, topic.question.type == "score"))
+                ordinal = topic.question.type == "score"
+                item.targets.append(Target(branch, topic.rows, label, ordinal, feedback))
             else:
                 order = _shuffled(topic, random)
-                _add_open(item, topic, label, order, *self.renderer.arrange(topic.question, order))
+                shown = self.renderer.arrange(topic.question, order)
+                _add_open(item, topic, label, feedback, order, shown)
         return item
 
 
@@ -135,7 +145,9 @@ def share_out(items: Sequence[Item], ranks: int, pack_tokens: int) -> list[list[
 
 def _shuffled(topic: Topic, random: np.random.Generator) -> list[int]:
     count = len(topic.question.options)
-    return random.permutation(count).tolist() if topic.question.type == "choice" else [*range(count)]
+    return (
+        random.permutation(count).tolist() if topic.question.type == "choice" else [*range(count)]
+    )
 
 
 def _sample_options(
@@ -151,7 +163,17 @@ def _sample_options(
 
 
 def _add_open(
-    item: Item, topic: Topic, label: Label, order: list[int], tokens: Tokens, codes: list[int]
+    item: Item,
+    topic: Topic,
+    label: Label,
+    feedback: Feedback | None,
+    order: list[int],
+    shown: Branch,
 ) -> None:
-    shares = tuple(label[option] for option in order)
-    item.targets.append(Target(item.branch(tokens), codes, shares, topic.question.type == "score"))
+    """Add a target for options that are shown in `order`."""
+    if feedback and feedback.judged is not None:
+        feedback = replace(feedback, judged=order.index(feedback.judged))
+    if feedback and (verify := feedback.verify):
+        feedback = replace(feedback, verify=lambda place: verify(order[place]))
+    shares, ordinal = tuple(label[option] for option in order), topic.question.type == "score"
+    item.targets.append(Target(item.branch(shown.tokens), shown.codes, shares, ordinal, feedback))

@@ -47,7 +47,10 @@ class ForestTrainer(Trainer):
         trainable = [(n, p) for n, p in (model or self.model).named_parameters() if p.requires_grad]
         groups = [
             {"params": [p for name, p in trainable if "backbone" in name]},
-            {"params": [p for n, p in trainable if "backbone" not in n], "lr": self.head_learning_rate},
+            {
+                "params": [p for n, p in trainable if "backbone" not in n],
+                "lr": self.head_learning_rate,
+            },
         ]
         self.optimizer = torch.optim.AdamW(groups, self.args.learning_rate, fused=True)
         return self.optimizer

@@ -8,6 +8,7 @@ import torch
 from rlcd.model import attention
 from rlcd.model.backbone import checkpoint_layers, forest_hidden, plain_hidden, plant_forest
 from rlcd.model.forest import Pack, Tree
+from rlcd.training.lean import make_lean
 from tests import tiny
 
 SHAPES = [(5, 3, 7, 1), (1, 2), (230, 40, 3, 70), (20, 9), (70, 66, 2)]
@@ -30,6 +31,7 @@ def both_ways(family, checkpointing, device="cpu", dtype=torch.float32):
     plain = tiny.model(family).to(device).train()
     fast = copy.deepcopy(plain)
     plant_forest(fast)
+    make_lean(fast)
     if checkpointing:
         checkpoint_layers(fast)
     trees = tiny.trees(*SHAPES)
@@ -64,7 +66,7 @@ def test_gpu_forest_equals_plain_passes(family, checkpointing, dtype):
         torch.cat([each.flatten() for each in both.values()])
         for both in (gradients, plain_gradients)
     )
-    # Rounding, relative to the whole vector. In 16 bits it also sends a few tokens to other experts.
+    # Rounding, relative to the whole vector. In 16 bits it sends some tokens to other experts.
     limit = {torch.float32: 0.01, torch.float16: 0.02, torch.bfloat16: 0.08}[dtype]
     limit *= 4 if family == "qwen3_moe" and dtype != torch.float32 else 1
     assert (logits - plain).norm() < limit * plain.norm()

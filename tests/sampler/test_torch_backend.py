@@ -94,7 +94,9 @@ def test_fused_kernels_equal_plain_passes_in_tritons_interpreter(family):
     backend.fused = True
     np.testing.assert_allclose(hidden(backend, trees), truth, atol=1e-4)
     if family in ("qwen3", "qwen3_5_text"):
-        backend.static = static.StaticPasses(backend.decoder, backend._memory, backend.kernels, [128])
+        backend.static = static.StaticPasses(
+            backend.decoder, backend._memory, backend.kernels, [128]
+        )
         np.testing.assert_allclose(hidden(backend, trees, 100), truth, atol=1e-4)
 
 

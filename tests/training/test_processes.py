@@ -47,7 +47,9 @@ def train(job, out, **more):
 
 
 def weights(out):
-    return load_file(out / "adapter/adapter_model.safetensors") | load_file(out / "heads.safetensors")
+    return load_file(out / "adapter/adapter_model.safetensors") | load_file(
+        out / "heads.safetensors"
+    )
 
 
 def command(job, out, **more):
@@ -80,7 +82,12 @@ def test_accumulation_gives_the_whole_batchs_gradient(job, tmp_path, monkeypatch
 
 def launch(root, options, words, **environment):
     module = [sys.executable, "-m", "accelerate.commands.launch"]
-    address = ["--main_process_ip", "127.0.0.1", "--main_process_port", str(20000 + os.getpid() % 9999)]
+    address = [
+        "--main_process_ip",
+        "127.0.0.1",
+        "--main_process_port",
+        str(20000 + os.getpid() % 9999),
+    ]
     subprocess.run(
         [*module, *options, *address, "-m", "rlcd", *words],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | environment,
@@ -91,7 +98,9 @@ def launch(root, options, words, **environment):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_processes_give_the_weights_of_one_and_count_each_row_once(job, unbroken, root, tmp_path):
+def test_two_processes_give_the_weights_of_one_and_count_each_row_once(
+    job, unbroken, root, tmp_path
+):
     options = ["--config_file", "recipes/accelerate/ddp.yaml"]
     launch(root, options, command(job, tmp_path / "m", pack_tokens=100), ACCELERATE_USE_CPU="true")
     torch.testing.assert_close(weights(tmp_path / "m"), weights(unbroken), **CLOSE)
@@ -133,5 +142,7 @@ def test_gpu_fsdp_gives_the_answers_of_a_plain_run(method, job, root, tmp_path):
     options += ["--num_processes", str(torch.cuda.device_count())]
     launch(root, options, command(job, tmp_path / "sharded"))
     plain = rlcd.train(job["data"], **job, out=tmp_path / "plain")
-    answers = [toy.numbers(m.decide("1 huge red!")) for m in (plain, rlcd.load(tmp_path / "sharded"))]
+    answers = [
+        toy.numbers(m.decide("1 huge red!")) for m in (plain, rlcd.load(tmp_path / "sharded"))
+    ]
     assert answers[0] == pytest.approx(answers[1], abs=0.03)

@@ -66,7 +66,11 @@ def test_soft_and_missing_labels_train_and_unlabelled_rows_are_counted(base, tmp
 
 def test_questions_that_differ_by_row_train_through_the_open_read_out(base, tmp_path):
     def row(n):
-        question = {"type": "choice", "instructions": f"Pick {n}", "criteria": {"a": None, "b": None}}
+        question = {
+            "type": "choice",
+            "instructions": f"Pick {n}",
+            "criteria": {"a": None, "b": None},
+        }
         return {"state": f"row {n}", "questions": {"pick": question}, "labels": {"pick": "a"}}
 
     settings = toy.QUICK | {"epochs": 6, "learning_rate": 5e-3}
@@ -91,7 +95,12 @@ def test_tables_in_memory_train(kind, base, tmp_path):
 
 @pytest.mark.parametrize("method", ["lora", "qlora", "full"])
 def test_each_method_trains_each_family_and_reloads(family, method, base, small, tmp_path):
-    settings = toy.QUICK | {"method": method, "max_steps": 3, "learning_rate": 1e-2, "eval_steps": 1}
+    settings = toy.QUICK | {
+        "method": method,
+        "max_steps": 3,
+        "learning_rate": 1e-2,
+        "eval_steps": 1,
+    }
     model = rlcd.train(small, base=base(family), out=tmp_path / "m", device="cpu", **settings)
     question = {"new": rlcd.Noul("Is it new?")}
     untrained = rlcd.load(base(family), precision="fp32").decide(STATE, question)
@@ -196,7 +205,9 @@ def test_tensorboard_logs_only_when_asked(base, small, tmp_path):
 )
 def test_gpu_training_learns(family, method, precision, base, toy_data, tmp_path):
     settings = {"epochs": 2, "learning_rate": 3e-3, "head_learning_rate": 1e-2, "method": method}
-    model = rlcd.train(toy_data, base=base(family), out=tmp_path / "m", precision=precision, **settings)
+    model = rlcd.train(
+        toy_data, base=base(family), out=tmp_path / "m", precision=precision, **settings
+    )
     assert model.folder.figures()["overall"]["accuracy"]["value"] > 0.9
     on_cpu = rlcd.load(tmp_path / "m", device="cpu", precision="fp32").decide(STATE)
     np.testing.assert_allclose(toy.numbers(model.decide(STATE)), toy.numbers(on_cpu), atol=0.03)

@@ -161,7 +161,9 @@ def scan(
     start, first = tl.load(segment), tl.load(segment + 3)
     steps, dims = tl.arange(0, size), tl.arange(0, KEY_DIM)
     columns = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[None]
-    home = states + ((tl.load(segment + 2) * HEADS + head) * KEY_DIM + dims[:, None]) * DIM + columns
+    home = (
+        states + ((tl.load(segment + 2) * HEADS + head) * KEY_DIM + dims[:, None]) * DIM + columns
+    )
     state = tl.load(home)
     dtype: constexpr = parts.dtype.element_ty
     for chunk in range(tl.cdiv(length, size)):

@@ -87,7 +87,16 @@ class TritonKernels:
         rows = 128 if self._roomy and count > 512 else 64
         keys = 64 if self._roomy or dim <= 64 else 32
         attention.attend[heads, cdiv(count, rows)](
-            *(x, out, store, tables["root"], tables["fork"], tables["start"], tables["slot"], count),
+            *(
+                x,
+                out,
+                store,
+                tables["root"],
+                tables["fork"],
+                tables["start"],
+                tables["slot"],
+                count,
+            ),
             *(dim**-0.5 / math.log(2), heads, key_heads, dim, decoder.gated, rows, keys),
             num_warps=rows // 16,
             num_stages=(3 if dim <= 128 else 2) if self._roomy else (2 if dim <= 128 else 1),
@@ -111,7 +120,15 @@ class TritonKernels:
         parts = x.new_empty(count, heads, 3 * key_dim + dim + _CHUNK)
         fades = x.new_empty(chunks, heads, dtype=torch.float32)
         delta.prepare[chunks, heads](
-            *(mixed, x[:, -2 * heads :], mixer.a_log, mixer.dt_bias, tables["chunks"], parts, fades),
+            *(
+                mixed,
+                x[:, -2 * heads :],
+                mixer.a_log,
+                mixer.dt_bias,
+                tables["chunks"],
+                parts,
+                fades,
+            ),
             *(stride, heads, config.linear_num_key_heads, key_dim, dim, _CHUNK_LEVELS),
         )
         out, block = x.new_empty(count, heads * dim), min(32, dim)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlcd.model.heads import CODE_ROWS, Catalogue, Heads, KnownQuestion
+from rlcd.model.heads import CODE_ROWS, Catalogue, Heads, KnownQuestion, Readout
 from rlcd.schema.examples import Example, Label
 from rlcd.schema.questions import Question
 
@@ -28,11 +28,12 @@ class _Tally:
 
 
 def gather_questions(
-    rows: Sequence[Example], inherited: Mapping[str, KnownQuestion], learn: bool
+    rows: Sequence[Example], inherited: Mapping[str, KnownQuestion], readout: Readout | None
 ) -> tuple[dict[str, KnownQuestion], set[str]]:
     """List the questions that recur in `rows` and the inherited ones; also name the former.
 
-    With `learn`, each recurring question gets rows in the heads' table, after those in use.
+    Recurring questions get `readout`, and if that is learned, rows in the heads' table after those
+    in use. With None, inherited ones keep their read-out and new ones are open.
     """
     tallies: dict[object, _Tally] = {}
     for row in rows:
@@ -57,11 +58,11 @@ def gather_questions(
             np.array(label) * count for label, count in tally.labels.items()
         )
         row_number = entry.row
-        if learn and row_number is None:
+        if readout == "learned" and row_number is None:
             row_number, free = free, free + len(shares)
         prior = (shares / shares.sum()).tolist()
         known[_unused(tally.name, known)] = KnownQuestion(
-            entry.question, "learned" if learn else "open", row_number, prior
+            entry.question, readout or entry.readout, row_number, prior
         )
     taught = set(known)
     for name, entry in kept.items():

@@ -1,0 +1,10 @@
+"""Answer a new message with the model that `rlcd train quickstart` made."""
+
+import json
+
+import rlcd
+
+model = rlcd.load("checkpoints/quickstart")
+message = "You charged me twice AGAIN. Put the money back by Friday or I am leaving."
+print(message)
+print(json.dumps(model.decide(message), indent=1))

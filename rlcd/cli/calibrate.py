@@ -1,0 +1,50 @@
+"""`rlcd calibrate`: the same weights, with calibration and thresholds for a new workload."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from rlcd.cli.subject import Subject
+from rlcd.errors import InputError
+from rlcd.model import folder
+from rlcd.model.syllabus import gather_questions
+from rlcd.progress import say
+from rlcd.quality.fitting import recalibrate
+from rlcd.quality.summary import model_card, summary
+from rlcd.sampler.loading import load_folder
+from rlcd.schema.examples import state_hash
+
+
+def run(args: Namespace) -> None:
+    subject, out = Subject(args.model, args), Path(args.out)
+    if (source := subject.folder) is None:
+        raise InputError("A server cannot be calibrated from here. Name the model's folder.")
+    max_error = source.manifest.max_error if args.max_error is None else args.max_error
+    if not 0 < max_error < 1:
+        raise InputError(
+            f"--max-error is a share between 0 and 1, such as 0.05, not {max_error:g}."
+        )
+    folder.check_destination(out, args.overwrite, "--overwrite")
+    labelled, trained = subject.labelled_rows(), source.trained_rows()
+    rows = [row for row in labelled if state_hash(row.state) not in trained]
+    if not rows:
+        raise InputError(f"{args.data}: the model trained on all of these rows. Give it new ones.")
+    if len(rows) < len(labelled):
+        say(f"Left out: {len(labelled) - len(rows):,} rows that the model trained on.")
+    if source.manifest.target:
+        say("An export does not know its training rows. Make sure that DATA holds none of them.")
+
+    model = load_folder(source, args.device, args.precision)
+    known, _ = gather_questions(rows, source.manifest.questions, readout=None)
+    columns = subject.columns if subject.columns.state else source.manifest.columns
+    model.adopt(replace(source.manifest, questions=known, columns=columns))
+    figures = recalibrate(model, rows, max_error)
+    with folder.writing(out, args.overwrite, "--overwrite") as draft:
+        folder.copy_model(source, draft)
+        if not source.has_heads:
+            folder.write_heads(draft, model.heads)
+            folder.write_trained_rows(draft, set())
+        folder.write_manifest(draft, model.manifest)
+        folder.write_record(draft, {}, figures, model_card(out.name, model.manifest, figures))
+    print(summary(figures, max_error))
+    say(f"Saved the model to {out}")

@@ -1,0 +1,167 @@
+import ast
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import rlcd
+from rlcd.cli.main import main
+from rlcd.sampler.model import Model
+from tests import toy
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*words, status=0):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return err if status == 2 else out
+
+    return command
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    rows = [row | {"state": f"#{row['state'][1:]}"} for row in toy.records(300, seed=5)]
+    return toy.write(tmp_path / "fresh", rows)
+
+
+def test_a_spreadsheet_trains_predicts_and_evaluates_by_its_remembered_columns(run, base, tmp_path):
+    data, model = tmp_path / "my tickets.csv", tmp_path / "m"
+    rows = [
+        [f"=A{n}", row["state"], row["labels"]["colour"]] for n, row in enumerate(toy.records(60))
+    ]
+    with data.open("w", newline="") as file:
+        csv.writer(file).writerows([["id", "text", "colour"], *rows])
+    train = "train", data, "--label", "colour", "epochs=1", "--base", base(), "--out", model
+    assert "--state" in run(*train, status=2)
+    assert "Memory: about" in run(*train, "--state", "text", "--dry-run")
+    assert not model.exists()
+    assert "TF-IDF" in run(*train, "--state", "text", "baseline_rows=5")
+
+    lines = [
+        json.loads(line) for line in run("predict", model, data, "--precision", "fp32").splitlines()
+    ]
+    assert [line["id"] for line in lines] == [row[0] for row in rows]
+    alone = rlcd.load(model, precision="fp32").decide(rows[7][1])
+    np.testing.assert_allclose(toy.numbers(lines[7]["answers"]), toy.numbers(alone), atol=1e-5)
+    figures = json.loads(run("evaluate", model, data, "--json", "--precision", "fp32"))
+    right = np.mean([line["answers"]["colour"]["choice"] == line["colour"] for line in lines])
+    assert figures["questions"]["colour"]["accuracy"]["value"] == pytest.approx(right)
+    assert "The model trained on" in run("evaluate", model, data)
+
+    run("predict", model, data, "--out", tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
+        first = next(csv.DictReader(file))
+    assert first["id"] == "'=A0" and first["answers.colour.choice"] in ("red", "green", "blue")
+    assert "exists" in run("predict", model, data, "--out", data, status=2)
+
+
+def test_predict_resumes_where_it_stopped(run, trained, fresh, tmp_path, monkeypatch):
+    out, calls, answers = tmp_path / "out.jsonl", [], Model.answers
+
+    def counted(*args):
+        calls.append(1)
+        if len(calls) == 101:
+            raise KeyboardInterrupt
+        return answers(*args)
+
+    monkeypatch.setattr(Model, "answers", counted)
+    run("predict", trained, fresh, "--out", out, status=130)
+    [draft] = tmp_path.glob("out.*")
+    draft.write_text(draft.read_text() + '{"half a li')
+    run("predict", trained, fresh, "--out", out)
+    states = [
+        [json.loads(line)["state"] for line in p.read_text().splitlines()] for p in (out, fresh)
+    ]
+    assert states[0] == states[1] and len(calls) == 301
+
+
+def test_calibrating_a_base_saves_and_uses_the_new_values(run, base, fresh, tmp_path):
+    run("calibrate", base(), fresh, "--out", tmp_path / "c")
+    before, after = (
+        json.loads(run("evaluate", m, fresh, "--json")) for m in (base(), tmp_path / "c")
+    )
+    assert after["overall"]["log_loss"]["value"] < before["overall"]["log_loss"]["value"]
+    answer = rlcd.load(tmp_path / "c").decide("#1 huge red!")["loud"]
+    assert (answer["x_readout"], answer["x_calibrated"]) == ("open", True)
+
+
+def test_calibrating_on_a_workload_that_the_model_fails_withdraws_its_thresholds(
+    run, trained, tmp_path
+):
+    run("calibrate", trained, shuffled(tmp_path, 400, seed=7), "--out", tmp_path / "c")
+    answer = rlcd.load(tmp_path / "c").decide("17 huge red!")["colour"]
+    assert "x_act" not in answer and answer["probabilities"]["red"] < 0.6
+
+
+def shuffled(folder, count, seed):
+    pairs = zip(toy.records(count, seed), toy.records(count, seed + 1), strict=True)
+    return toy.write(folder / "shuffled", [a | {"labels": b["labels"]} for a, b in pairs])
+
+
+def test_compare_passes_only_a_better_model(run, base, trained, toy_data, fresh, tmp_path):
+    rlcd.train(shuffled(tmp_path, 200, seed=2), base=base(), out=tmp_path / "bad", **toy.QUICK)
+    assert "PASS" in run("compare", tmp_path / "bad", trained, fresh)
+    text = run("compare", trained, tmp_path / "bad", fresh, status=1)
+    assert "clearly worse on colour" in text and "rows.jsonl, line" in text
+    assert "not shown to be better" in run("compare", trained, trained, fresh, status=1)
+    assert "trained on" in run("compare", base(), trained, toy_data, status=2)
+
+
+def test_bench_times_us_beside_both_baselines(run, base, fresh):
+    flags = "--request", "tiny", "--repeats", 1, "--precision", "fp32"
+    figures = json.loads(run("bench", base(), *flags, "--json", "--data", fresh))
+    timed = figures["requests"]["tiny"]["median_ms"]
+    assert set(timed) == {"cold", "cached state", "prefix cache", "pipeline"}
+    assert figures["data"]["tokens_per_s"] > figures["data"]["rows_per_s"]
+
+
+def test_the_prefix_cache_baseline_gives_our_answers(family, base):
+    from rlcd.quality.peers import prefix_cache
+    from tests import tiny
+
+    model = rlcd.load(base(family), device="cpu", precision="fp32")
+    theirs = prefix_cache(tiny.model(family), model.renderer)(
+        {"state": "x", "questions": toy.QUESTIONS}
+    )
+    assert theirs[1][1] == pytest.approx(model.decide("x", toy.QUESTIONS)["loud"]["noul"], abs=1e-4)
+
+
+def test_check_passes_on_this_device(run):
+    assert run("check").count("ok: ") == 2
+
+
+def test_help_and_a_misspelt_key_import_no_torch(root):
+    code = (
+        "import sys; from rlcd.cli.main import main; "
+        "assert main(['train', 'quickstart', 'epohcs=1']) == 2; assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=root, check=True)
+
+
+def test_imports_point_one_way(root):
+    layers = [
+        "schema",
+        "data",
+        "model",
+        "sampler",
+        "quality",
+        "training",
+        "export",
+        "server",
+        "cli",
+    ]
+    assert {path.parent.name for path in root.glob("rlcd/*/__init__.py")} == set(layers)
+    for level, layer in enumerate(layers):
+        for path in (root / "rlcd" / layer).rglob("*.py"):
+            nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+            used = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+            assert not {m.split(".")[1] for m in used if m.startswith("rlcd.")} & set(
+                layers[level + 1 :]
+            ), path

@@ -1,0 +1,81 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlcd import Choice, InputError, Noul, Score
+from rlcd.schema.answers import make_answer
+from rlcd.schema.examples import parse_label
+from rlcd.schema.questions import parse_questions
+
+TEAM = Choice("Who?", {"billing": "Charges", "technical": "Faults", "other": None})
+URGENCY = Score("How urgent?", ["Low", "Medium", "High"])
+
+
+def test_answers_match_hand_calculation():
+    choice, score = make_answer(TEAM, [0.1, 0.85, 0.05]), make_answer(URGENCY, [0.1, 0.2, 0.7])
+    assert (choice["choice"], choice["confidence"]) == ("technical", pytest.approx(0.775))
+    assert (score["score"], score["confidence"]) == pytest.approx((1.6, 0.4))
+    assert score["legend"] == {"0": "Low", "1": "Medium", "2": "High"}
+    assert make_answer(TEAM, [0.4, 0.4, 0.2])["choice"] == "billing"
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.floats(1e-9, 1), min_size=1, max_size=10))
+def test_confidence_and_score_stay_in_range(weights):
+    p, names = [w / sum(weights) for w in weights], list(map(str, range(len(weights))))
+    score = make_answer(Score("?", names), p)
+    assert 0 <= score["confidence"] <= 1 and 0 <= score["score"] <= len(p) - 1
+    assert 0 <= make_answer(Choice("?", dict.fromkeys(names)), p)["confidence"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ({"type": "yesno"}, "questions.q.type: expected noul, choice or score"),
+        ({"type": "choice", "criteria": ["a"]}, "questions.q.choice.criteria: expected an object"),
+        ({"type": "choice", "criteria": {"a": 1}}, "questions.q.choice.criteria.a: expected text"),
+        ({"type": "choice", "criteria": dict.fromkeys(map(str, range(256)))}, "1 to 255, not 256"),
+        ({"type": "score", "criteria": ["a", None]}, "questions.q.score.criteria.1"),
+        ({"type": "noul"}, "needs instructions"),
+    ],
+)
+def test_a_bad_question_names_its_field(question, message):
+    with pytest.raises(InputError, match=message):
+        parse_questions({"q": question})
+
+
+def test_questions_are_recognised_whatever_their_order_case_and_spacing():
+    assert Choice(" who? ", {"OTHER": None, "Billing": "charges"}).positions_in(TEAM) == [2, 0]
+    assert Choice("Who?", {"billing": "Refunds"}).positions_in(TEAM) is None
+    assert Score("How urgent?", ["High", "Medium", "Low"]).positions_in(URGENCY) is None
+    assert Score("How urgent?", ["Low", "Medium"]).positions_in(URGENCY) is None
+    cased = Choice("?", {"US": None, "us": None})
+    assert Choice("?", {"us": None, "US": None}).positions_in(cased) == [1, 0]
+    assert cased.positions_in(Choice("?", {"us": None, "them": None})) is None
+
+
+@pytest.mark.parametrize(
+    ("question", "label", "shares"),
+    [
+        (Noul("?"), True, (0, 1)),
+        (Noul("?"), " No ", (1, 0)),
+        (Noul("?"), 0.25, (0.75, 0.25)),
+        (TEAM, " Other", (0, 0, 1)),
+        (TEAM, {"other": 0.33, "billing": 0.66}, (2 / 3, 0, 1 / 3)),
+        (URGENCY, 1, (0, 1, 0)),
+        (URGENCY, "high", (0, 0, 1)),
+        (Score("?", ["1", "2", "3"]), "1", (1, 0, 0)),
+        (Score("?", ["1", "2", "3"]), 1, (0, 1, 0)),
+    ],
+)
+def test_labels_become_shares(question, label, shares):
+    assert parse_label(question, label) == pytest.approx(shares)
+
+
+@pytest.mark.parametrize(
+    ("question", "label"),
+    [(Noul("?"), 1.5), (TEAM, "refnud"), (TEAM, {"other": 0.5}), (URGENCY, 3), (URGENCY, [1, 0])],
+)
+def test_bad_labels_are_refused(question, label):
+    with pytest.raises(InputError):
+        parse_label(question, label)

@@ -1,0 +1,93 @@
+"""Learning from verdicts and from a verifier, and what may rest on them."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import rlcd
+from tests import toy
+
+COLOUR = {"colour": toy.QUESTIONS["colour"]}
+SETTINGS = toy.QUICK | {"epochs": 3, "learning_rate": 5e-3, "head_learning_rate": 1e-2}
+
+
+def verdicts(count):
+    random = np.random.default_rng(0)
+    for row in toy.records(count):
+        answer = str(random.choice(["red", "green", "blue"]))
+        told = {
+            "answer": answer,
+            "correct": answer == row["labels"]["colour"],
+            "probability": 1 / 3,
+        }
+        yield {"state": row["state"], "feedback": {"colour": told}}
+
+
+def accuracy(model):
+    rows = list(toy.records(100, seed=9))
+    answers = model.decide_many(row["state"] for row in rows)
+    pairs = zip(answers, rows, strict=True)
+    return np.mean([a["colour"]["choice"] == row["labels"]["colour"] for a, row in pairs])
+
+
+@pytest.fixture
+def train(base, tmp_path):
+    settings = SETTINGS | {"questions": COLOUR, "base": base(), "out": tmp_path / "m"}
+    return lambda rows, **more: rlcd.train(rows, **settings | more)
+
+
+@pytest.mark.parametrize("reward", ["log", "brier"])
+def test_wrong_verdicts_alone_teach_the_right_answer(reward, train):
+    rows = [row for row in verdicts(900) if not row["feedback"]["colour"]["correct"]]
+    assert accuracy(train(rows, reward=reward)) > 0.9
+
+
+def test_reported_feedback_proves_nothing(train, capsys):
+    answer = train(list(verdicts(600))).decide("5 small red.")["colour"]
+    assert (answer["choice"], answer["x_calibrated"], "x_act" in answer) == ("red", False, False)
+    assert "may be biased" in capsys.readouterr().out
+
+
+def test_complete_feedback_is_evidence_but_unconfirmed_answers_count_as_errors(train):
+    answer = train(list(verdicts(900)), complete_feedback=True).decide("5 small red.")["colour"]
+    assert answer["x_calibrated"]
+    assert "x_act" not in answer  # Only a third of its answers were the logged ones.
+
+
+def test_feedback_with_gaps_is_not_complete(train):
+    with pytest.raises(rlcd.InputError, match="row 31: colour has no feedback"):
+        train([*verdicts(30), {"state": "silence", "feedback": {}}], complete_feedback=True)
+
+
+def test_an_audit_sample_among_reports_is_held_out_and_gives_thresholds(train):
+    audit = [
+        {
+            "state": row["state"],
+            "feedback": {"colour": {"label": row["labels"]["colour"], "audited": True}},
+        }
+        for row in toy.records(200, seed=3)
+    ]
+    model = train([*verdicts(900), *audit])
+    assert model.decide("5 small red.")["colour"]["x_act"]
+    figures = model.folder.figures()["questions"]["colour"]
+    assert figures["rows"] > 80 and figures["reported_rows"] == 0
+
+
+@pytest.mark.parametrize("readout", ["learned", "open"])
+def test_a_verifier_teaches_on_policy_and_is_asked_nothing_twice(readout, train):
+    calls = Counter()
+
+    def verify(state, name, answer):
+        calls[state, name, answer] += 1
+        return {"colour": lambda: answer in state, "loud": lambda: answer is ("!" in state)}[name]()
+
+    rows = [{"state": state} for state in dict.fromkeys(row["state"] for row in toy.records(500))]
+    questions = COLOUR | {"loud": toy.QUESTIONS["loud"]}
+    epochs = 3 if readout == "learned" else 1
+    model = train(rows, questions=questions, verify=verify, readout=readout, epochs=epochs)
+    assert max(calls.values()) == 1
+    assert model.decide("5 small red!")["colour"]["x_calibrated"]
+    assert readout == "open" or (
+        accuracy(model) > 0.9 and model.decide("5 huge red!")["loud"]["noul"] > 0.8
+    )

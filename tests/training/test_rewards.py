@@ -1,0 +1,108 @@
+import copy
+import itertools
+
+import pytest
+import torch
+
+import rlcd
+from rlcd.model.backbone import forest_hidden, plain_hidden
+from rlcd.model.forest import Pack
+from rlcd.training.adapting import _add_adapter, make_trainable
+from rlcd.training.rewards import (
+    divergence,
+    exact_loss,
+    sample_actions,
+    sampled_loss,
+    verdict_loss,
+)
+from tests import tiny, toy
+
+LOGITS = torch.tensor([[0.3, -1.0, 0.8, -torch.inf]], dtype=torch.float64)
+SHARES = torch.tensor([[0.2, 0.5, 0.3, 0.0]], dtype=torch.float64)
+ORDINAL = torch.tensor([True])
+
+
+def gradient(loss):
+    logits = LOGITS.clone().requires_grad_()
+    return torch.autograd.grad(loss(logits).sum(), logits)[0]
+
+
+def test_exact_losses_match_hand_calculation():
+    logits, label = torch.tensor([[0.5, 0.25, 0.25]]).log(), torch.tensor([[0.0, 0.0, 1.0]])
+    wanted = {"log": 1.386294, "brier": 0.875 / 2, "rps": 0.8125 / 2, "correct": 0.75}
+    for reward, value in wanted.items():
+        assert exact_loss(logits, label, ORDINAL, reward).item() == pytest.approx(value)
+    assert exact_loss(logits, label, ~ORDINAL, "rps").item() == pytest.approx(wanted["brier"])
+    assert divergence(logits, logits.exp()).item() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize("reward", ["log", "brier", "rps", "correct"])
+def test_the_sampled_gradients_mean_is_the_exact_gradient(reward, samples):
+    p, mean = LOGITS.softmax(-1)[0], 0
+    for draw in itertools.product(range(3), repeat=samples):
+        actions = torch.tensor([draw])
+        loss = lambda z, actions=actions: sampled_loss(z, SHARES, ORDINAL, reward, actions)  # noqa: E731
+        mean += p[actions].prod() * gradient(loss)
+    torch.testing.assert_close(mean, gradient(lambda z: exact_loss(z, SHARES, ORDINAL, reward)))
+
+
+def test_actions_are_drawn_in_proportion_and_never_absent():
+    noise = (torch.arange(1000) / 1000)[None]
+    actions = sample_actions(torch.tensor([[0.0, 0.25, 0.75, 0.0]]), noise)
+    assert actions[0].bincount(minlength=4).tolist() == [0, 250, 750, 0]
+
+
+def mean_verdict_gradient(reward, truth, logging):
+    total = 0
+    for action, correct in itertools.product(range(3), (0.0, 1.0)):
+        chance = logging[action] * (truth[action] if correct else 1 - truth[action])
+        told = torch.tensor([action]), torch.tensor([correct]), torch.tensor([logging[action]])
+        total += chance * gradient(lambda z, told=told: verdict_loss(z, *told, reward))
+    return total
+
+
+def test_weighted_verdicts_give_the_brier_gradient_under_any_logging_policy():
+    exact = gradient(lambda z: exact_loss(z, SHARES, ORDINAL, "brier"))
+    got = mean_verdict_gradient("brier", SHARES[0], [0.7, 0.1, 0.2])
+    torch.testing.assert_close(got, exact, atol=1e-6, rtol=0)
+
+
+def test_the_verdicts_log_score_rests_at_the_true_probabilities():
+    truth = LOGITS.softmax(-1)[0]
+    assert mean_verdict_gradient("log", truth, [0.7, 0.1, 0.2]).abs().max() < 1e-9
+    assert mean_verdict_gradient("correct", truth, [0.7, 0.1, 0.2]).abs().max() > 0.01
+
+
+def test_lean_lora_layers_give_pefts_gradients(family):
+    plain = _add_adapter(tiny.model(family), 4)
+    for name, weight in plain.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.05)
+    lean, trees = make_trainable(copy.deepcopy(plain), "lora", 4), tiny.trees((9, 3, 2), (4, 5))
+    plain_hidden(plain, trees)[:, 0].sum().backward()
+    forest_hidden(lean, Pack(trees), torch.float32)[:, 0].sum().backward()
+    got, wanted = ([p.grad for p in m.parameters() if p.requires_grad] for m in (lean, plain))
+    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+
+
+TRUTH = {"red": 0.8, "blue": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("reward", "estimator"), [("log", "exact"), ("brier", "sampled"), ("correct", "sampled")]
+)
+def test_proper_rewards_recover_known_probabilities_and_correctness_does_not(
+    reward, estimator, family, base, tmp_path
+):
+    draws = torch.rand(1600, generator=torch.Generator().manual_seed(0)).tolist()
+    rows = [
+        {"state": state, "labels": {"loud": draw < TRUTH[state]}}
+        for draw, state in zip(draws, itertools.cycle(TRUTH))
+    ]
+    settings = {"reward": reward, "gradient": estimator, "batch_tokens": 900, "holdout": 0}
+    settings |= {"head_learning_rate": 2e-2, "open_share": 0, "kl_share": 0, "out": tmp_path / "m"}
+    model = rlcd.train(rows, questions=toy.QUESTIONS, base=base(family), **toy.QUICK | settings)
+    errors = [abs(model.decide(state)["loud"]["noul"] - p) for state, p in TRUTH.items()]
+    # 800 draws pin each probability to about 0.03, and the last steps add some noise.
+    assert min(errors) > 0.12 if reward == "correct" else max(errors) < 0.06
