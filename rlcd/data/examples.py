@@ -73,8 +73,8 @@ def to_examples(
             table = columns.state and all(name in row for name in columns.state)
             if table or not (_is_record(row) or "state" in row):
                 state, asked = _table_state(row, columns.state), questions
-                values = {name: row.get(columns.labels.get(name, name)) for name in asked or {}}
-                values = {name: _table_label(value) for name, value in values.items()}
+                cells = {name: row.get(columns.labels.get(name, name)) for name in asked or {}}
+                values: Mapping[str, Any] = {k: _table_label(cell) for k, cell in cells.items()}
             else:
                 state, asked, values = _record_parts(row, questions)
             if not asked:

@@ -9,9 +9,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
+from rlcd.data.log import Log, is_log
 from rlcd.errors import InputError, at
 from rlcd.schema.questions import Question, parse_questions
 
@@ -60,6 +62,8 @@ def _read_named(name: str) -> Iterator[Row]:
             raise InputError(f"{name}: there is no such file.")
         yield from _read_hub(name, hub)
         return
+    if is_log(path):
+        reader = _read_log
     if reader is None:
         raise InputError(f"{name}: expected a file ending in one of {', '.join(_READERS)}.")
     try:
@@ -181,6 +185,11 @@ def _read_parquet(path: Path) -> Iterator[Row]:
         yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
     except ArrowException as error:
         raise InputError(f"{path}: cannot read it: {error}") from None
+
+
+def _read_log(path: Path) -> Iterator[Row]:
+    with closing(Log(path)) as log, closing(log.records()) as records:
+        yield from ((f"{path}, request {each['request_id']}", each) for each in records)
 
 
 def _read_hub(name: str, parts: re.Match[str]) -> Iterator[Row]:

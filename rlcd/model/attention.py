@@ -64,9 +64,9 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> T
     if not query.is_cpu:  # The memory-efficient GPU kernel takes no grouped heads.
         key, value = (x.repeat_interleave(query.shape[2] // x.shape[2], 2) for x in (key, value))
     with torch.autocast(query.device.type, enabled=False):
-        inputs = [x.transpose(1, 2).to(_working_dtype(value)) for x in (query, key, value)]
+        q, k, v = (x.transpose(1, 2).to(_working_dtype(value)) for x in (query, key, value))
         out = scaled_dot_product_attention(
-            *inputs, attn_mask=mask, is_causal=mask is None, enable_gqa=query.is_cpu
+            q, k, v, attn_mask=mask, is_causal=mask is None, enable_gqa=query.is_cpu
         )
     return out.transpose(1, 2).to(value.dtype)
 

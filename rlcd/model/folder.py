@@ -163,8 +163,8 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 def write_heads(path: Path, heads: Heads, probe: np.ndarray | None = None) -> None:
     """Write the heads, and for an export the self-check's expected hidden states."""
     tensors = {"weight": heads.weight, "bias": heads.bias, "probe": probe}
-    tensors = {k: np.ascontiguousarray(v, np.float32) for k, v in tensors.items() if v is not None}
-    save_file(tensors, path / _HEADS)
+    present = {k: np.ascontiguousarray(v, np.float32) for k, v in tensors.items() if v is not None}
+    save_file(present, path / _HEADS)
 
 
 def write_trained_rows(path: Path, hashes: set[int]) -> None:

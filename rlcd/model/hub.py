@@ -53,8 +53,11 @@ def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     def snapshot(offline: bool) -> Path:
-        options = {"revision": revision, "allow_patterns": _FILES, "local_files_only": offline}
-        return Path(snapshot_download(name, **options))
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=_FILES, local_files_only=offline
+            )
+        )
 
     with suppress(OSError, ValueError):
         folder = snapshot(offline=True)

@@ -58,6 +58,7 @@ class Recurrence:
             out = torch.addcmul(out, rows.index_select(0, before), tap)
         return silu(out).to(x.dtype), rows[self._tails]
 
+    @torch.compiler.disable
     def scan(
         self, mixed: Tensor, decay: Tensor, beta: Tensor, past: Tensor | None
     ) -> tuple[Tensor, Tensor]:

@@ -43,7 +43,8 @@ def gather_questions(
                 tallies[question.identity] = _Tally(name, question)
             tallies[question.identity].add(question, label)
 
-    old, known, kept = Catalogue(inherited), {}, dict(inherited)
+    known: dict[str, KnownQuestion] = {}
+    old, kept = Catalogue(inherited), dict(inherited)
     free = CODE_ROWS + sum(len(k.question.options) for k in kept.values() if k.row is not None)
     for tally in tallies.values():
         match = old.find(tally.question)

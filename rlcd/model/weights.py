@@ -1,6 +1,6 @@
 """A model folder's backbone and heads as torch objects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -72,14 +72,15 @@ def merge(model: Any) -> Any:
 
 
 @torch.no_grad()
-def _dequantise(model: Any, updates: dict[int, Callable[[], torch.Tensor]]) -> None:
+def _dequantise(model: Any, updates: Mapping[int, Callable[[], torch.Tensor]]) -> None:
     from bitsandbytes.functional import dequantize_4bit
     from bitsandbytes.nn import Linear4bit
 
     for name, layer in list(model.named_modules()):
         if isinstance(layer, Linear4bit):
             plain = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")
-            weight = dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+            packed: Any = layer.weight
+            weight = dequantize_4bit(packed.data, packed.quant_state)
             if id(layer) in updates:
                 weight += updates[id(layer)]()
             plain.weight, plain.bias = torch.nn.Parameter(weight, False), layer.bias

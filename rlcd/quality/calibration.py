@@ -69,7 +69,9 @@ def fit_calibration(samples: Mapping[str, Sample], offset_spread: float) -> dict
     size = 1 + len(widths) + sum(widths)
     bounds = [(-_LOG_LIMIT, _LOG_LIMIT)] * size
     fitted = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds).x
-    return {
-        name: Calibration(float(np.exp(part[0])), part[1:].tolist() or None)
-        for name, part in zip(samples, np.split(fitted, edges)[1:], strict=True)
-    }
+    return dict(zip(samples, map(_unpack, np.split(fitted, edges)[1:]), strict=True))
+
+
+def _unpack(part: np.ndarray) -> Calibration:
+    offsets = (part[1:] - part[1:].mean()).tolist() if len(part) > 1 else None
+    return Calibration(float(np.exp(part[0])), offsets)

@@ -31,10 +31,13 @@ class Backend(Protocol):
     is most efficient near `pack_tokens` tokens.
     """
 
-    description: str
     hybrid: bool
     pack_tokens: int
     pack_trees: int
+
+    @property
+    def description(self) -> str:
+        """The device and the precision, for people."""
 
     def run(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
         """Give each branch's last hidden state, [branches, hidden] in fp32, and the kept prefixes.

@@ -4,7 +4,7 @@ A short pass is hundreds of tiny kernels, and launching them takes longer than r
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,7 +62,7 @@ class StaticPasses:
                 return replay()[: len(pack.branches)]
         return None
 
-    def _record(self, kernels: Kernels, pool: object) -> Callable[[], Tensor]:
+    def _record(self, kernels: Kernels, pool: Any) -> Callable[[], Tensor]:
         def compute() -> Tensor:
             return self._decoder(kernels, self._memory)
 

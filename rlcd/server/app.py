@@ -10,10 +10,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from rlcd.errors import InputError
+from rlcd.server import loop
 from rlcd.server.access import Access
 from rlcd.server.body import Intake
 from rlcd.server.envelope import Envelope
 from rlcd.server.errors import error_response
+from rlcd.server.journal import Journal
 from rlcd.server.metrics import Metrics
 from rlcd.server.routes import PLAYGROUND, router
 from rlcd.server.served import Served
@@ -22,18 +24,27 @@ from rlcd.server.served import Served
 _KEEP_ALIVE_SECONDS = 75
 
 
-def make_app(served: Served, access: Access, stopping: Callable[[], bool]) -> FastAPI:
-    """Make the application. It is not ready once `stopping` gives true."""
+def make_app(
+    load: Callable[[], Served],
+    access: Access,
+    journal: Journal | None,
+    stopping: Callable[[], bool],
+) -> FastAPI:
+    """Make the application, with a first model from `load`. It is not ready once `stopping`."""
     app = FastAPI(
         openapi_url=None,  # Its pages load scripts from another site.
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.served = served
+    app.state.served = load()
+    app.state.load = load
+    app.state.reloading = False
+    app.state.journal = journal
     app.state.stopping = stopping
     app.state.intake = Intake()
     app.state.metrics = Metrics(lambda: app.state.served)
     app.include_router(router)
+    app.include_router(loop.router)
     app.mount("/playground", StaticFiles(directory=PLAYGROUND))
     app.add_exception_handler(
         HTTPException, lambda request, error: error_response(error, request.state.id)
@@ -42,10 +53,15 @@ def make_app(served: Served, access: Access, stopping: Callable[[], bool]) -> Fa
     return app
 
 
-def make_server(served: Served, access: Access, drain_seconds: int = 0) -> uvicorn.Server:
+def make_server(
+    load: Callable[[], Served],
+    access: Access,
+    drain_seconds: int = 0,
+    journal: Journal | None = None,
+) -> uvicorn.Server:
     """Make a server that, told to stop, answers for `drain_seconds` more and then finishes up."""
     config = uvicorn.Config(
-        make_app(served, access, lambda: server.should_exit),
+        make_app(load, access, journal, lambda: server.should_exit),
         ws="none",
         lifespan="off",
         log_level="warning",

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
+from rlcd.data.log import LogError, UnknownDecisionError
 from rlcd.errors import InputError, ModelError, RlcdError, TooLongError, UnsupportedError
 from rlcd.sampler.batcher import OverloadedError
 
@@ -45,6 +46,10 @@ def error_response(error: Exception, request_id: str) -> Json:
         case RefusedError():
             challenge = {"www-authenticate": "Bearer"} if error.status == 401 else None
             return _error(error.status, error.error_type, str(error), challenge)
+        case UnknownDecisionError():
+            return _error(404, "not_found_error", str(error))
+        case LogError():
+            return _error(507, "storage_error", f"{error} Nothing was kept. Send it again later.")
         case OverloadedError():
             return _error(529, "overloaded_error", str(error), {"retry-after": "1"})
         case HTTPException(status_code=404):

@@ -22,6 +22,7 @@ class Metrics:
             "rlcd_request_seconds", "Time to respond", labels, registry=registry, buckets=_SECONDS
         )
         self.tokens = Counter("rlcd_input_tokens", "Tokens of answered requests", registry=registry)
+        self.unlogged = Counter("rlcd_unlogged", "Decisions not logged in time", registry=registry)
         ProcessCollector(registry=registry)
         registry.register(self)
 

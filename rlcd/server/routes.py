@@ -1,15 +1,18 @@
 """The server's paths. The model in service is `app.state.served`, which may be replaced."""
 
 import asyncio
+import time
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
+from rlcd.data.log import Decision
+from rlcd.sampler.model import Request as Prepared
 from rlcd.server.errors import Json, RefusedError
 from rlcd.server.served import Served
 
@@ -25,12 +28,33 @@ router = APIRouter()
 @router.post("/v1/systemone")
 async def decide(request: Request) -> Response:
     """Answer a state's questions."""
-    state = request.app.state
+    state, began = request.app.state, time.perf_counter()
     served: Served = state.served
-    prepared = await state.intake.read(request, served.prepare)
-    answers = await _while_connected(request, served.batcher.submit(prepared))
+
+    def prepare(body: dict[str, Any]) -> tuple[Prepared, Any]:
+        # Only a log needs the parsed state, which may be large, to outlive its tokenising.
+        return served.prepare(body), state.journal and body["state"]
+
+    served.users += 1
+    try:
+        prepared, subject = await state.intake.read(request, prepare)
+        answers = await _while_connected(request, served.batcher.submit(prepared))
+    finally:
+        served.users -= 1
     state.metrics.tokens.inc(prepared.tree.size)
-    return Json(served.response(prepared, answers))
+    response = Json(served.response(prepared, answers))
+    if state.journal:
+        asked = {name: each.question.to_json() for name, each in prepared.readings.items()}
+        about = (
+            request.state.id,
+            time.time(),
+            served.pinned_name,
+            1000 * (time.perf_counter() - began),
+        )
+        logged = await state.journal.record(Decision(*about, subject, asked, answers))
+        state.metrics.unlogged.inc(not logged)
+        response.headers["x-rlcd-logged"] = str(logged).lower()
+    return response
 
 
 @router.get("/v1/models")

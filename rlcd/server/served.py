@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlcd.errors import InputError, TooLongError, UnsupportedError
-from rlcd.model.folder import ADAPTER
-from rlcd.model.hub import Base, locate
+from rlcd.model.hub import Base
 from rlcd.model.prompt import MAX_REQUEST_TOKENS
 from rlcd.sampler.batcher import Batcher
 from rlcd.sampler.model import Model, Request
@@ -29,6 +28,7 @@ class Served:
         backend = model.scheduler.backend
         backend.warm_up()
         self.model = model
+        self.users = 0  # Requests under way, which a reload waits for.
         self.pinned_name = f"{model.name}@{_version(model)}"
         self.batcher = Batcher(model, queue_tokens or _QUEUED_PASSES * backend.pack_tokens)
 
@@ -82,8 +82,6 @@ class Served:
 def _version(model: Model) -> str:
     """Digest what decides a model's answers. Paths and dates stay out, so replicas agree."""
     folder, manifest = model.folder, model.manifest
-    parts = [folder.origin.revision]
-    if manifest.weights in ("adapter", "qlora"):
-        parts.append(locate(str(folder.path / ADAPTER))[1].revision)
-    parts.append(ascii(replace(manifest, base=Base("", manifest.base.revision), created="")))
+    portable = replace(manifest, base=Base("", manifest.base.revision), created="")
+    parts = [folder.origin.revision, ascii(portable)]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]

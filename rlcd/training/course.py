@@ -158,7 +158,12 @@ def plan_course(recipe: Recipe, source: Any = None, verify: Verify | None = None
     data = recipe.data
     if data and Path(data).is_file():
         data = str(Path(data).resolve())
-    found = {"data": data, "base": start.origin.name, "holdout": holdout, "device": device.type}
+    found: dict[str, Any] = {
+        "data": data,
+        "base": start.origin.name,
+        "holdout": holdout,
+        "device": device.type,
+    }
     if isinstance(recipe.questions, dict):
         asked = labelled[0].questions
         found["questions"] = {name: question.to_json() for name, question in asked.items()}

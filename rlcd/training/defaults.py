@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -65,7 +66,7 @@ def choose_settings(
         return costs.memory(method, precision, size, checkpointing, shards) < share * room
 
     method, rank = _method(recipe, start, fits("lora", max(2048, longest), True) or cpu)
-    epochs = min(10, math.ceil(250 / math.sqrt(rows)))
+    epochs = min(10, max(1, round(250 / math.sqrt(rows))))
     if cpu:
         epochs = min(epochs, max(2, _CPU_TOKENS // tokens))
     epochs = recipe.epochs or epochs
@@ -83,7 +84,7 @@ def choose_settings(
     )
     # Wider layers need smaller steps. These rates were tuned at a hidden size of 576.
     narrowness = min(1.0, 576 / costs.config.hidden_size)
-    chosen = {
+    chosen: dict[str, Any] = {
         "precision": precision,
         "method": method,
         "lora_rank": rank,

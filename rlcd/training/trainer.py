@@ -45,7 +45,7 @@ class ForestTrainer(Trainer):
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         trainable = [(n, p) for n, p in (model or self.model).named_parameters() if p.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for name, p in trainable if "backbone" in name]},
             {
                 "params": [p for n, p in trainable if "backbone" not in n],

@@ -59,7 +59,7 @@ class Running:
 @contextmanager
 def serving(model, access=None, queue_tokens=None):
     with bind("127.0.0.1", 0, True) as listener, closing(Served(model, queue_tokens)) as served:
-        server = make_server(served, access or Access())
+        server = make_server(lambda: served, access or Access())
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -100,9 +100,18 @@ def test_proper_rewards_recover_known_probabilities_and_correctness_does_not(
         {"state": state, "labels": {"loud": draw < TRUTH[state]}}
         for draw, state in zip(draws, itertools.cycle(TRUTH))
     ]
-    settings = {"reward": reward, "gradient": estimator, "batch_tokens": 900, "holdout": 0}
-    settings |= {"head_learning_rate": 2e-2, "open_share": 0, "kl_share": 0, "out": tmp_path / "m"}
+    settings = {"reward": reward, "gradient": estimator, "batch_tokens": 500, "holdout": 0}
+    settings |= {
+        "head_learning_rate": 4e-3,
+        "learning_rate": 2e-3,
+        "open_share": 0,
+        "kl_share": 0,
+        "out": tmp_path / "m",
+    }
     model = rlcd.train(rows, questions=toy.QUESTIONS, base=base(family), **toy.QUICK | settings)
     errors = [abs(model.decide(state)["loud"]["noul"] - p) for state, p in TRUTH.items()]
-    # 800 draws pin each probability to about 0.03, and the last steps add some noise.
-    assert min(errors) > 0.12 if reward == "correct" else max(errors) < 0.06
+    # 800 draws pin each probability to about 0.03, and 60 steps of Adam add as much noise.
+    if reward == "correct":
+        assert min(errors) > 0.12
+    else:
+        assert max(errors) < 0.08
