@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
     device = choose_device("auto" if args.device == "mlx" else args.device)
     precision = choose_precision(device, args.precision)
     model, config, rivals = _contenders(args, device, precision)
-    model.scheduler.backend.warm_up()
+    model.warm_up()
     ceiling = speed.matrix_ceiling(device, DTYPES[precision])
     figures: dict[str, Any] = {
         "model": model.name,

@@ -135,7 +135,9 @@ def _read_excel(path: Path) -> Iterator[Row]:
 
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+        sheets = [
+            book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+        ]
     except CalamineError as error:
         raise InputError(f"{path}: cannot read it: {error}") from None
     sheets = [sheet for sheet in sheets if sheet.height]

@@ -85,6 +85,10 @@ class Model:
         rows = (Example(state, asked, {}, f"state {n}") for n, state in enumerate(states, 1))
         return (self.answers(*each) for each in self.run(self.requests(rows)))
 
+    def warm_up(self) -> None:
+        """Do now what would slow the first requests. On a GPU, this records graphs."""
+        self.scheduler.warm_up()
+
     def plan(self, questions: Questions, readout: Readout | None = None) -> Plan:
         """Choose each question's read-out, or force one. Identical branches are computed once."""
         branches: dict[Tokens, int] = {}

@@ -48,6 +48,11 @@ class Scheduler:
         self.tokens_computed = 0
         self._lock = threading.Lock()
 
+    def warm_up(self) -> None:
+        """Warm up the back end, between other threads' passes."""
+        with self._lock:
+            self.backend.warm_up()
+
     def finish(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Run jobs to their end, and give each as it gets there. Like sizes share a pass."""
         waiting = sorted(jobs, key=lambda job: job.remaining)

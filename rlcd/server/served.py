@@ -26,7 +26,7 @@ class Served:
 
     def __init__(self, model: Model, queue_tokens: int | None = None) -> None:
         backend = model.scheduler.backend
-        backend.warm_up()
+        model.warm_up()
         self.model = model
         self.users = 0  # Requests under way, which a reload waits for.
         self.pinned_name = f"{model.name}@{_version(model)}"

@@ -39,10 +39,9 @@ class Costs:
         # Full fine-tuning keeps fp32 weights, gradients and two moments, and a 16-bit copy.
         each = {"full": 18, "lora": width + 0.15, "qlora": width if mixture else 0.75}[method]
         weights = self.layers * each + embeddings * (4 if method == "full" else width)
-        # A layer keeps about 20 values for each unit of the hidden size, and 4 for each unit of
-        # the feed-forward width. Linear attention keeps about twice that.
+        # What a layer keeps for a token, fitted to a measured peak. Linear attention keeps more.
         count = config.num_hidden_layers
-        layer = (20 * config.hidden_size + self.active / count / config.hidden_size) * width
+        layer = (7 * config.hidden_size + self.active / count / config.hidden_size) * width
         layer *= 1 + layer_types(config).count("linear_attention") / count
         kept = count * config.hidden_size * 4 + 2 * layer if checkpointing else count * layer
         return weights / shards + tokens * kept + 1.5 * GB
