@@ -31,29 +31,36 @@ def read_training_data(
     questions: Any = None,
     known: Questions | None = None,
     unlabelled: bool = False,
+    group: str | None = None,
 ) -> tuple[list[Example], Columns]:
     """Read a whole labelled source, working out a table's columns and questions.
 
     `known` holds a starting model's questions, which serve where the data defines none. With
-    `unlabelled`, a table needs no column of labels.
+    `unlabelled`, a table needs no column of labels. `group` names the column or field that
+    related rows share.
     """
     rows = list(read_rows(source))
     if not rows:
         raise InputError(f"{source}: there are no rows.")
     given = read_questions(questions) if questions is not None else None
+    names = list(dict.fromkeys(name for _, row in rows for name in row))
+    if group is not None and group not in names:
+        raise InputError(f"There is no column {group!r} to group by. Found {_listed(names)}.")
     if not labels and any(_is_record(row) for _, row in rows):
         shared = given or questions_beside(source) or known
-        return list(to_examples(rows, shared, Columns())), Columns()
-    names = list(dict.fromkeys(name for _, row in rows for name in row))
+        return list(to_examples(rows, shared, Columns(), group=group)), Columns()
     labels = labels or [name for name in given or known or {} if name in names]
     if not labels and not unlabelled:
         raise InputError(f"Name each column of labels with --label. Found {_listed(names)}.")
+    if group in labels:
+        raise InputError(f"Column {group!r} cannot be both the group and a label.")
+    names = [name for name in names if name != group or name in state]
     columns = _choose_columns(names, labels, state, given)
     asked = dict(given or known or {}) if unlabelled else {}
     for name, column in columns.labels.items():
         cells = (cell_text(row.get(column)) for _, row in rows)
         asked[name] = (given or known or {}).get(name) or infer_question(column, cells)
-    return list(to_examples(rows, asked, columns)), columns
+    return list(to_examples(rows, asked, columns, group=group)), columns
 
 
 def questions_beside(source: Any) -> dict[str, Question] | None:
@@ -65,7 +72,11 @@ def questions_beside(source: Any) -> dict[str, Question] | None:
 
 
 def to_examples(
-    rows: Iterable[Row], questions: Questions | None, columns: Columns, labelled: bool = True
+    rows: Iterable[Row],
+    questions: Questions | None,
+    columns: Columns,
+    labelled: bool = True,
+    group: str | None = None,
 ) -> Iterator[Example]:
     """Check each row. `questions` serve the rows that bring none; labels are read if asked."""
     for place, row in rows:
@@ -86,7 +97,8 @@ def to_examples(
             )
         feedback = {name: each for name, (_, each) in told.items() if name not in labels}
         labels = {name: label for name, (label, _) in told.items()} | labels
-        yield Example(state, asked, labels, place, feedback or NO_FEEDBACK)
+        related = "" if group is None else cell_text(row.get(group)).strip()
+        yield Example(state, asked, labels, place, feedback or NO_FEEDBACK, related)
 
 
 def _is_record(row: Mapping[str, Any]) -> bool:

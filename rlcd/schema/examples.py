@@ -40,13 +40,17 @@ NO_FEEDBACK: Mapping[str, Feedback] = MappingProxyType({})
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """A state, its questions and the labels that some of them have. `place` names its row."""
+    """A state, its questions and the labels that some of them have.
+
+    `place` names its row. Rows that share a `group` are related; an empty one relates to nothing.
+    """
 
     state: Content
     questions: Questions
     labels: Mapping[str, Label]
     place: str = ""
     feedback: Mapping[str, Feedback] = field(default_factory=lambda: NO_FEEDBACK)
+    group: str = ""
 
     def judged(self, name: str) -> int:
         """Give the option that a verdict was about, or -1 if the whole label is known."""

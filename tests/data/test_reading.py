@@ -62,6 +62,19 @@ def test_several_state_columns_must_be_named_and_give_an_object():
     assert read(TABLE, ["team"], state=["text", "stars"])[1][0] == {"text": "007", "stars": "3"}
 
 
+def test_a_group_comes_from_a_column_or_a_field_and_is_not_the_state():
+    table = [{"text": "a", "user": " u1 ", "late": "yes"}, {"text": "b", "user": "", "late": "no"}]
+    rows, columns = read_training_data(table, ["late"], group="user")
+    assert [row.group for row in rows] == ["u1", ""] and columns.state == ["text"]
+    records = [{"state": "a", "labels": {}, "user": 7}, {"state": "b", "labels": {}}]
+    rows, _ = read_training_data(records, questions=rows[0].questions, group="user")
+    assert [row.group for row in rows] == ["7", ""]
+    with pytest.raises(InputError, match=r"no column 'usr' to group by.*'user'"):
+        read_training_data(table, ["late"], group="usr")
+    with pytest.raises(InputError, match="both the group and a label"):
+        read_training_data(table, ["late"], group="late")
+
+
 def test_labels_may_stand_inside_their_questions():
     question = {"type": "noul", "instructions": "Late?", "label": True}
     assert read([{"state": "x", "questions": {"late": question}}], [])[0][2] == {"late": (0, 1)}
