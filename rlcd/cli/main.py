@@ -89,6 +89,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA")
     _columns(parser)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    _report(parser)
     _remote(parser)
     _hardware(parser)
 
@@ -110,8 +111,17 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     _columns(parser)
     parser.add_argument("--skip-trained", action="store_true", help="leave out rows trained on")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    _report(parser)
     _remote(parser)
     _hardware(parser)
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    page = parser.add_mutually_exclusive_group()
+    page.add_argument("--report", default="report.html", metavar="FILE", help="default %(default)s")
+    page.add_argument(
+        "--no-report", dest="report", action="store_const", const=None, help="write no page"
+    )
 
 
 def _remote(parser: argparse.ArgumentParser) -> None:
