@@ -2,24 +2,34 @@
 
 import json
 from argparse import Namespace
+from pathlib import Path
 
 from rlcd.cli.subject import Subject
 from rlcd.errors import InputError
 from rlcd.progress import say
 from rlcd.quality.comparison import compare, describe
 from rlcd.quality.fitting import only_evidence
+from rlcd.quality.report import check_report_path, write_comparison
 from rlcd.schema.examples import state_hash
 
 
 def run(args: Namespace) -> int:
+    notes = []
+
+    def note(sentence: str) -> None:
+        say(sentence)
+        notes.append(sentence)
+
+    if args.report:
+        check_report_path(Path(args.report), "Choose another --report, or add --no-report.")
     old, new = Subject(args.old, args), Subject(args.new, args)
     labelled = (old if old.folder and not new.folder else new).labelled_rows()
     rows = only_evidence(labelled)
     if len(rows) < len(labelled):
-        say(f"Left out: {len(labelled) - len(rows):,} rows of feedback that people chose to send.")
+        note(f"Left out: {len(labelled) - len(rows):,} rows of feedback that people chose to send.")
     for subject in (old, new):
         if subject.folder is None or subject.folder.manifest.target:
-            say(f"{subject.name} does not list its training rows. Make sure that DATA holds none.")
+            note(f"{subject.name} does not list its training rows. Make sure that DATA holds none.")
         trained = subject.trained_rows()
         seen = [row for row in rows if state_hash(row.state) in trained]
         if seen and not args.skip_trained:
@@ -28,10 +38,16 @@ def run(args: Namespace) -> int:
                 "Use other rows, or add --skip-trained."
             )
         if seen:
-            say(f"Left out: {len(seen):,} rows that {subject.name} trained on.")
+            note(f"Left out: {len(seen):,} rows that {subject.name} trained on.")
             rows = [row for row in rows if state_hash(row.state) not in trained]
     if not rows:
         raise InputError(f"{args.data}: no row is left to compare on.")
-    result = compare(rows, old.answers(rows), new.answers(rows))
+    answers = old.answers(rows), new.answers(rows)
+    result = compare(rows, *answers)
     print(json.dumps(result, indent=1) if args.json else describe(result))
+    if args.report:
+        names, manifest = (old.name, new.name), new.folder.manifest if new.folder else None
+        shown = result | {"notes": notes}
+        write_comparison(Path(args.report), names, rows, answers, shown, manifest)
+        say(f"The report is in {args.report}")
     return 0 if result["passed"] else 1

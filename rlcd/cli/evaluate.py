@@ -2,27 +2,32 @@
 
 import json
 from argparse import Namespace
+from pathlib import Path
 
 from rlcd.cli.subject import Subject
+from rlcd.progress import say
 from rlcd.quality.baselines import constant_answers
 from rlcd.quality.figures import measure
+from rlcd.quality.report import check_report_path, write_report
 from rlcd.quality.summary import summary
 from rlcd.schema.examples import state_hash
 
 
 def run(args: Namespace) -> None:
+    if args.report:
+        check_report_path(Path(args.report), "Choose another --report, or add --no-report.")
     subject = Subject(args.model, args)
     rows, trained = subject.labelled_rows(), subject.trained_rows()
-    known = subject.folder.manifest.questions if subject.folder else {}
-    figures = measure(
-        rows, subject.answers(rows), {"constant guess": constant_answers(rows, known)}
-    )
+    manifest = subject.folder.manifest if subject.folder else None
+    answers = subject.answers(rows)
+    guess = constant_answers(rows, manifest.questions if manifest else {})
+    figures = measure(rows, answers, {"constant guess": guess})
     figures["trained_rows"] = sum(state_hash(row.state) in trained for row in rows)
-    if args.json:
-        print(json.dumps(figures, indent=1))
-        return
-    print(summary(figures))
-    if figures["trained_rows"]:
+    print(json.dumps(figures, indent=1) if args.json else summary(figures))
+    if figures["trained_rows"] and not args.json:
         print(
             f"\nThe model trained on {figures['trained_rows']:,} of these rows, which flatters it."
         )
+    if args.report:
+        write_report(Path(args.report), subject.name, rows, answers, figures, manifest)
+        say(f"The report is in {args.report}")

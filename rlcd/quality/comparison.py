@@ -1,21 +1,31 @@
 """Two models on the same rows: paired differences, and whether the new one is better."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlcd.quality.figures import Answers, outcomes_by_id, paired_brier
-from rlcd.quality.metrics import mean, verdict
+from rlcd.quality.metrics import Outcomes, mean, verdict
 from rlcd.schema.examples import Example, option_value
 
 _SHOWN = 20
 
 
+class Change(NamedTuple):
+    """A row's likeliest option, old and new. `gain` is the rise in the label's share for it."""
+
+    row: Example
+    question: str
+    old: int
+    new: int
+    gain: float
+
+
 def compare(rows: Sequence[Example], old_answers: Answers, new_answers: Answers) -> dict[str, Any]:
     """Give differences, new less old. To pass is to be better, with no question clearly worse."""
     before, after = outcomes_by_id(rows, old_answers), outcomes_by_id(rows, new_answers)
-    questions, changed = {}, []
+    questions = {}
     for name, new in after.items():
         old = before[name]
         questions[name] = {
@@ -25,15 +35,6 @@ def compare(rows: Sequence[Example], old_answers: Answers, new_answers: Answers)
             "log_loss": mean(new.log_loss - old.log_loss)._asdict(),
             "verdict": verdict(new.brier - old.brier),
         }
-        options, gains = (
-            [each.probabilities.argmax(1) for each in (old, new)],
-            new.right - old.right,
-        )
-        for line in np.flatnonzero(options[0] != options[1]):
-            row = rows[new.rows[line]]
-            was, now = (option_value(row.questions[name], int(each[line])) for each in options)
-            entry = {"place": row.place, "question": name, "old": was, "new": now}
-            changed.append(entry | {"gain": float(gains[line])})
     gaps = paired_brier(after, before)
     worse = [name for name, each in questions.items() if each["verdict"] == "worse"]
     return {
@@ -41,8 +42,32 @@ def compare(rows: Sequence[Example], old_answers: Answers, new_answers: Answers)
         "brier": mean(gaps)._asdict(),
         "worse": worse,
         "questions": questions,
-        "changed": sorted(changed, key=lambda each: each["gain"]),
+        "changed": [
+            {
+                "place": row.place,
+                "question": name,
+                "old": option_value(row.questions[name], was),
+                "new": option_value(row.questions[name], now),
+                "gain": gain,
+            }
+            for row, name, was, now, gain in changes(rows, before, after)
+        ],
     }
+
+
+def changes(
+    rows: Sequence[Example], before: Mapping[str, Outcomes], after: Mapping[str, Outcomes]
+) -> list[Change]:
+    """List the answers that changed, losses first."""
+    found = []
+    for name, new in after.items():
+        was, now = (each.probabilities.argmax(1).tolist() for each in (before[name], new))
+        gains = (new.right - before[name].right).tolist()
+        found += [
+            Change(rows[new.rows[line]], name, was[line], now[line], gains[line])
+            for line in np.flatnonzero(np.not_equal(was, now))
+        ]
+    return sorted(found, key=lambda each: each.gain)
 
 
 def describe(result: Mapping[str, Any]) -> str:
@@ -64,13 +89,13 @@ def describe(result: Mapping[str, Any]) -> str:
             "  {place}, {question}: {old!r} became {new!r}".format(**each) + f" ({effect})"
         )
     lines += ["  --json lists them all."] * (len(changed) > _SHOWN)
+    return "\n".join([*lines, "", conclusion(result)])
+
+
+def conclusion(result: Mapping[str, Any]) -> str:
+    """Say in one sentence whether the new model passed."""
     if result["passed"]:
-        return "\n".join(
-            [*lines, "", "PASS: the new model is better, and no question is clearly worse."]
-        )
-    reason = (
-        f"clearly worse on {', '.join(result['worse'])}"
-        if result["worse"]
-        else "not shown to be better"
-    )
-    return "\n".join([*lines, "", f"FAIL: the new model is {reason}."])
+        return "PASS: the new model is better, and no question is clearly worse."
+    if result["worse"]:
+        return f"FAIL: the new model is clearly worse on {', '.join(result['worse'])}."
+    return "FAIL: the new model is not shown to be better."
