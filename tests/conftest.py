@@ -17,6 +17,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA or ROCm device")
 
 
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path_factory, monkeypatch):
+    """Commands write reports in the current folder, so each test runs in an empty one."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("current"))
+
+
 @pytest.fixture(scope="session")
 def base(tmp_path_factory):
     """Gives the folder of a tiny untrained base of a family."""

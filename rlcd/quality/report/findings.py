@@ -8,7 +8,7 @@ import numpy as np
 from rlcd.model.folder import Manifest
 from rlcd.quality.fitting import LEAST_ROWS
 from rlcd.quality.metrics import Outcomes
-from rlcd.quality.report.curves import chance_ece
+from rlcd.quality.report.curves import chance_ece, error_by_coverage
 from rlcd.quality.thresholds import RISK, error_bound, rows_needed
 
 _NOTABLE_ECE = 0.03  # Enough rows can prove a smaller gap, but it changes few decisions.
@@ -17,17 +17,20 @@ _RELATIONS = {"worse": "is worse than", "unclear": "does not clearly beat", "bet
 
 
 class Finding(NamedTuple):
-    """One part of a verdict: a few words, and the reason for them."""
+    """One part of a verdict: a few words, the reason for them, and the reason in brief."""
 
     tone: Literal["good", "caution", "bad", "plain"]
     headline: str
     reason: str
+    brief: str = ""
 
 
 def against_baselines(figures: Mapping[str, Any]) -> Finding:
     """Say whether the model beats its baselines. The worst result leads."""
     groups = {
-        verdict: " and ".join(", ".join(names).rsplit(", ", 1))
+        verdict: (" or " if verdict == "unclear" else " and ").join(
+            ", ".join(names).rsplit(", ", 1)
+        )
         for verdict in _RELATIONS
         if (names := [k for k, each in figures["baselines"].items() if each["verdict"] == verdict])
     }
@@ -66,6 +69,7 @@ def calibration(figures: Mapping[str, Any], outcomes: Outcomes) -> Finding:
 
 def acting(
     figures: Mapping[str, Any],
+    outcomes: Outcomes,
     manifest: Manifest | None,
     thresholds: Sequence[float | None],
     folds: int,
@@ -79,29 +83,34 @@ def acting(
             "which may be biased. Audit a random sample, or mark complete feedback as such.",
         )
     if folds or figures["coverage"] is None:
-        return Finding("plain", "No threshold", _why_no_threshold(figures, manifest, folds))
+        return Finding("plain", "No threshold", _why_none(figures, outcomes, manifest, folds))
     coverage, error = figures["coverage"], figures["error_when_acting"]
     if not coverage:
-        reason = "No row both passes the threshold and is as short as the states it was proved on."
+        reason = "It has a threshold, but no answer here is marked as safe to act on."
         return Finding("caution", "Nothing to act on", reason)
     acted = round(coverage * figures["rows"])
     reason = f"The error is {error:.1%} on those {acted:,} of {figures['rows']:,} rows"
+    brief = f"{error:.1%} error"
+    if None in thresholds:
+        brief += ", only “yes”" if thresholds[0] is None else ", only “no”"
     if manifest is None:
         reason += ", which the server marks as safe. Its limit is unknown."
-        return Finding("plain", f"Acts on {coverage:.1%}", reason)
+        return Finding("plain", f"Acts on {coverage:.1%}", reason, brief)
     limit = f"the limit of {100 * manifest.max_error:g}%"
     if error <= manifest.max_error:
         reason += f", within {limit}.{_rule(thresholds)}"
-        return Finding("good", f"Safe to act on {coverage:.1%}", reason)
+        return Finding("good", f"Safe to act on {coverage:.1%}", reason, brief)
     # An upper bound on the share that is right is a lower bound on the error.
     if 1 - error_bound(np.array((1 - error) * acted), np.array(acted), RISK) > manifest.max_error:
         reason += f", clearly over {limit}. Run rlcd calibrate on rows like these."
-        return Finding("bad", "Threshold fails here", reason)
+        return Finding("bad", "Threshold fails here", reason, brief)
     reason += f", over {limit}, though that may be chance.{_rule(thresholds)}"
-    return Finding("caution", f"Acts on {coverage:.1%}", reason)
+    return Finding("caution", f"Acts on {coverage:.1%}", reason, brief)
 
 
-def _why_no_threshold(figures: Mapping[str, Any], manifest: Manifest | None, folds: int) -> str:
+def _why_none(
+    figures: Mapping[str, Any], outcomes: Outcomes, manifest: Manifest | None, folds: int
+) -> str:
     if folds:
         return (
             f"The figures are cross-validated over {folds} folds, so no row is left to prove one "
@@ -112,20 +121,26 @@ def _why_no_threshold(figures: Mapping[str, Any], manifest: Manifest | None, fol
     if not figures["calibrated"]:
         return (
             f"The answers are not marked calibrated: that takes one question on {LEAST_ROWS} "
-            f"calibration rows and {LEAST_ROWS} test rows."
+            f"calibration rows and {LEAST_ROWS} test rows, and states like theirs."
         )
-    noul = figures["type"] == "noul"
+    needed, limit = rows_needed(manifest.max_error, outcomes.noul), f"{100 * manifest.max_error:g}%"
+    curve = error_by_coverage(outcomes)
+    least = min((error for share, error in curve if share >= needed / figures["rows"]), default=0)
+    if least > manifest.max_error:
+        return (
+            f"It errs too often. Proving under {limit} error takes at least {needed} rows, and a "
+            f"threshold that keeps so many has about {least:.1%} error here at best."
+        )
     return (
-        f"Proving under {100 * manifest.max_error:g}% error takes at least "
-        f"{rows_needed(manifest.max_error, noul)} confident test rows{' of one answer' * noul} "
-        "with no mistake, or more with some."
+        f"Proving under {limit} error takes at least {needed} confident test rows"
+        f"{' of one answer' * outcomes.noul} with no mistake, or more with some."
     )
 
 
 def _rule(thresholds: Sequence[float | None]) -> str:
     sides = ["a no", "a yes"] if len(thresholds) == 2 else ["an answer"]
     parts = [
-        f"never on {side}" if least is None else f"on {side} from a probability of {least:.4g}"
+        f"never on {side}" if least is None else f"on {side} from a probability of {least:.5g}"
         for side, least in zip(sides, thresholds, strict=False)
     ]
     return f" It acts {', and '.join(parts)}." if parts else ""

@@ -33,9 +33,9 @@ class Mistake(NamedTuple):
 
     row: Example
     question: str
-    answer: str
+    answer: int
     probability: float
-    label: str
+    label: int
     share: float
     excess: float
 
@@ -44,8 +44,9 @@ def option_name(question: Question, option: int) -> str:
     """Name an option as a reader knows it."""
     if question.type == "noul":
         return ("no", "yes")[option]
-    name, text = question.options[option], question.descriptions[option]
-    return f"{name}: {text}" if question.type == "score" and text not in ("", name) else name
+    text = question.descriptions[option]
+    worded = question.type == "score" and text and question.descriptions.count(text) == 1
+    return text if worded else question.options[option]
 
 
 def confusions(rows: Sequence[Example], name: str, outcomes: Outcomes) -> Confusions:
@@ -72,8 +73,7 @@ def surest_mistakes(
     confidence = outcomes.probabilities.max(1)
     excess, found = confidence - outcomes.right, []
     for line in wrong[np.argsort(-excess[wrong], kind="stable")][:most]:
-        row = rows[outcomes.rows[line]]
-        answer, label = (option_name(row.questions[name], each[line]) for each in (answers, labels))
+        row, answer, label = rows[outcomes.rows[line]], answers[line], labels[line]
         share = outcomes.labels[line].max()
         found.append(Mistake(row, name, answer, confidence[line], label, share, excess[line]))
     return found

@@ -92,8 +92,8 @@ def _render(template: str, **values: Any) -> str:
         "count": "{:,}".format,
         "percent": "{:.1%}".format,
         "decimal": "{:.3f}".format,
-        "signed": "{:+.3f}".format,
-        "points": lambda value: f"{100 * value:+.1f}",
+        "signed": "{:+z.3f}".format,
+        "points": lambda value: f"{100 * value:+z.1f}",
     }
     environment.globals |= {"Axis": Axis, "option_name": option_name, "LISTED": LISTED}
     style = files(__package__).joinpath("templates/style.css").read_text(encoding="utf-8")

@@ -55,7 +55,7 @@ def sections(
             own,
             findings.against_baselines(own),
             findings.calibration(own, found),
-            findings.acting(own, manifest, thresholds or [], figures.get("folds", 0)),
+            findings.acting(own, found, manifest, thresholds or [], figures.get("folds", 0)),
             reliability(found),
             error_by_coverage(found),
             confusions(rows, name, found),
