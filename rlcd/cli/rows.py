@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from rlcd.data.examples import Columns, questions_beside, to_examples
-from rlcd.data.files import Row, read_questions, read_rows
+from rlcd.data.columns import Columns
+from rlcd.data.examples import questions_beside, to_examples
+from rlcd.data.files import read_questions, read_rows
+from rlcd.data.tables import Row
 from rlcd.model.folder import Manifest
 from rlcd.schema.examples import Example
 

@@ -2,26 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rlcd.data.files import Row, cell_text, read_questions, read_rows
+from rlcd.data.cells import cell_label, cell_text
+from rlcd.data.columns import Columns, choose_columns, column_names, listed
+from rlcd.data.files import read_questions, read_rows
 from rlcd.data.infer import infer_question
+from rlcd.data.tables import Row
 from rlcd.errors import InputError, at
 from rlcd.schema.content import Content, check_content
 from rlcd.schema.examples import NO_FEEDBACK, Example, parse_feedback, parse_label
 from rlcd.schema.questions import Question, Questions, parse_questions
 
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Where a table keeps its state, and the label of each question id."""
-
-    state: list[str] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)
 
 
 def read_training_data(
@@ -41,21 +35,21 @@ def read_training_data(
     """
     rows = list(read_rows(source))
     if not rows:
-        raise InputError(f"{source}: there are no rows.")
+        name = source if isinstance(source, str | os.PathLike) else "The data"
+        raise InputError(f"{name}: there are no rows.")
     given = read_questions(questions) if questions is not None else None
-    names = list(dict.fromkeys(name for _, row in rows for name in row))
+    names = column_names(rows)
     if group is not None and group not in names:
-        raise InputError(f"There is no column {group!r} to group by. Found {_listed(names)}.")
+        raise InputError(f"There is no column {group!r} to group by. Found {listed(names)}.")
     if not labels and any(_is_record(row) for _, row in rows):
+        if list(state) not in ([], ["state"]):
+            raise InputError(
+                'These rows are records, which keep their state in "state". Drop --state.'
+            )
         shared = given or questions_beside(source) or known
         return list(to_examples(rows, shared, Columns(), group=group)), Columns()
     labels = labels or [name for name in given or known or {} if name in names]
-    if not labels and not unlabelled:
-        raise InputError(f"Name each column of labels with --label. Found {_listed(names)}.")
-    if group in labels:
-        raise InputError(f"Column {group!r} cannot be both the group and a label.")
-    names = [name for name in names if name != group or name in state]
-    columns = _choose_columns(names, labels, state, given)
+    columns = choose_columns(source, rows, labels, state, given, unlabelled, group)
     asked = dict(given or known or {}) if unlabelled else {}
     for name, column in columns.labels.items():
         cells = (cell_text(row.get(column)) for _, row in rows)
@@ -81,11 +75,9 @@ def to_examples(
     """Check each row. `questions` serve the rows that bring none; labels are read if asked."""
     for place, row in rows:
         with at(place):
-            table = columns.state and all(name in row for name in columns.state)
-            if table or not (_is_record(row) or "state" in row):
+            if table := _is_table_row(row, columns):
                 state, asked = _table_state(row, columns.state), questions
-                cells = {name: row.get(columns.labels.get(name, name)) for name in asked or {}}
-                values: Mapping[str, Any] = {k: _table_label(cell) for k, cell in cells.items()}
+                values = _table_labels(row, asked, columns) if labelled else {}
             else:
                 state, asked, values = _record_parts(row, questions)
             if not asked:
@@ -105,6 +97,16 @@ def _is_record(row: Mapping[str, Any]) -> bool:
     return any(isinstance(row.get(name), Mapping) for name in ("labels", "questions", "feedback"))
 
 
+def _is_table_row(row: Mapping[str, Any], columns: Columns) -> bool:
+    """Tell the two kinds apart. A table may have a column "state" that is not its state."""
+    if not columns.state:
+        return not (_is_record(row) or "state" in row)
+    if not all(name in row for name in columns.state):
+        return not (_is_record(row) or row.keys() == {"state"})
+    labelled = any(name in row for name in columns.labels.values())
+    return labelled or columns.state != ["state"] or not _is_record(row)
+
+
 def _record_parts(
     row: Mapping[str, Any], shared: Questions | None
 ) -> tuple[Content, Questions | None, Mapping[str, Any]]:
@@ -112,12 +114,27 @@ def _record_parts(
     own = row.get("questions")
     asked = shared if own is None else parse_questions(own)
     if not _is_record(row) and row.get("labels") is None:
-        return state, asked, {name: _table_label(row.get(name)) for name in asked or {}}
+        return state, asked, _table_labels(row, asked, Columns())
     values = row.get("labels") or {}
     if not isinstance(values, Mapping):
         raise InputError("expected an object of question ids and labels", ("labels",))
-    inline = {name: q.get("label") for name, q in (own or {}).items() if isinstance(q, Mapping)}
+    written = {name: q for name, q in (own or {}).items() if isinstance(q, Mapping)}
+    inline = {name: _inline_label(name, q, (asked or {})[name]) for name, q in written.items()}
     return state, asked, {**inline, **values}
+
+
+def _inline_label(name: str, written: Mapping[str, Any], question: Question) -> Any:
+    """Read the `label` inside a question, or its `target`, which gives options their weights."""
+    if (target := written.get("target")) is None:
+        return written.get("label")
+    known = isinstance(target, Mapping) and target.keys() <= set(question.options)
+    weights = [target.get(option, 0) for option in question.options] if known else []
+    if not all(isinstance(each, int | float) and each >= 0 for each in weights) or not any(weights):
+        raise InputError("expected an object of options and weights", ("questions", name, "target"))
+    shares = [weight / sum(weights) for weight in weights]
+    if question.type == "choice":
+        return dict(zip(question.options, shares, strict=True))
+    return shares[1] if question.type == "noul" else shares
 
 
 def _parse_each(
@@ -126,7 +143,7 @@ def _parse_each(
     parsed = {}
     for name, value in values.items():
         if name not in questions:
-            raise InputError(f"{name!r} is not a question's id. The ids are {_listed(questions)}.")
+            raise InputError(f"{name!r} is not a question's id. The ids are {listed(questions)}.")
         if value is not None:
             try:
                 parsed[name] = parse(questions[name], value)
@@ -135,45 +152,23 @@ def _parse_each(
     return parsed
 
 
-def _table_label(cell: Any) -> Any:
-    if isinstance(cell, dict | list) or (isinstance(cell, float) and 0 < cell < 1):
-        return cell
-    return cell_text(cell).strip() or None
+def _table_labels(
+    row: Mapping[str, Any], questions: Questions | None, columns: Columns
+) -> Mapping[str, Any]:
+    return {
+        name: cell_label(question, row.get(columns.labels.get(name, name)))
+        for name, question in (questions or {}).items()
+    }
 
 
 def _table_state(row: Mapping[str, Any], names: Sequence[str]) -> Content:
     if not names and len(row) == 1:
         names = list(row)
     if not names or any(name not in row for name in names):
-        wanted = f"the column {_listed(names)}" if names else '"state"'
+        wanted = f"the column {listed(names)}" if names else '"state"'
         raise InputError(
-            f"expected {wanted}, and found {_listed(row)}. Name the state's column with --state."
+            f"expected {wanted}, and found {listed(row)}. Name the state's column with --state."
         )
     cells = {name: row[name] for name in names}
     state = {k: v if isinstance(v, dict | list) else cell_text(v) for k, v in cells.items()}
     return check_content(state if len(names) > 1 else state[names[0]], ("state",))
-
-
-def _choose_columns(
-    names: list[str], labels: Sequence[str], state: Sequence[str], given: Questions | None
-) -> Columns:
-    if missing := [name for name in (*labels, *state) if name not in names]:
-        raise InputError(f"There is no column {_listed(missing)}. Found {_listed(names)}.")
-    if both := [name for name in state if name in labels]:
-        raise InputError(f"Column {_listed(both)} cannot be both the state and a label.")
-    if not state:
-        state = [name for name in names if name not in labels]
-        if len(state) != 1:
-            raise InputError(
-                "Name the column that the model should read with --state, once for each. "
-                f"Besides the labels there are: {_listed(state) or 'none'}."
-            )
-    if given and len(given) == len(labels) == 1:
-        return Columns(list(state), {next(iter(given)): labels[0]})
-    if given and (unasked := [name for name in labels if name not in given]):
-        raise InputError(f"No question has the id {_listed(unasked)}. Found {_listed(given)}.")
-    return Columns(list(state), {name: name for name in labels})
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names))

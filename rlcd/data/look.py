@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,9 +11,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from rlcd.data.examples import Columns
+from rlcd.data.columns import Columns
 from rlcd.schema.content import as_text, describe, fold
-from rlcd.schema.examples import Example, Label, state_hash
+from rlcd.schema.examples import YES_NO, Example, Label, state_hash
 from rlcd.schema.questions import Question
 
 _QUESTIONS_SHOWN = 8
@@ -35,7 +36,7 @@ class _Tally:
 
     def counts(self) -> dict[str, float]:
         """Give each option's labels. A soft label counts by its shares."""
-        if not self.same_options:
+        if not (self.same_options and self.labels):
             return {}
         sums = np.array(list(self.labels.values())) @ np.array(list(self.labels))
         return dict(zip(_option_names(self.question), sums.tolist(), strict=True))
@@ -53,7 +54,8 @@ def first_look(examples: Sequence[Example], columns: Columns) -> str:
         if firsts.setdefault(key := state_hash(text), row) is not row:
             copies[key].append(row)
     warnings = [
-        *_scarce_labels(tallies),
+        *_one_sided(tallies),
+        *_stray_labels(tallies, columns),
         *_empty_states(examples, lengths),
         *_conflicts([firsts[key], *rows] for key, rows in copies.items()),
         *_giveaways(list(firsts.values()), columns),
@@ -79,7 +81,9 @@ def _tally(examples: Sequence[Example]) -> dict[str, _Tally]:
 def _option_names(question: Question) -> tuple[str, ...]:
     if question.type == "noul":
         return "no", "yes"
-    return question.descriptions if question.type == "score" else question.options
+    levels = question.descriptions
+    distinct = len(set(levels)) == len(levels)
+    return levels if question.type == "score" and distinct else question.options
 
 
 def _short(text: str, most: int = 32) -> str:
@@ -119,7 +123,7 @@ def _label_counts(tally: _Tally) -> str:
     counts = list(tally.counts().items())
     if tally.question.type == "choice":
         counts.sort(key=lambda pair: -pair[1])
-    shown = [f"{_short(option)} {count:,.0f}" for option, count in counts]
+    shown = [f"{_short(option)} ({count:,.0f})" for option, count in counts]
     if tally.question.type == "choice" and len(shown) > _OPTIONS_SHOWN:
         shown[2:-2] = ["..."]
     return f"{total}: {', '.join(shown)}"
@@ -132,21 +136,43 @@ def _states(lengths: Sequence[int], distinct: int, columns: Columns) -> str:
     return f"States{source}: {least:,.0f} to {most:,.0f} characters, median {median:,.0f}{repeats}"
 
 
-def _scarce_labels(tallies: dict[str, _Tally]) -> Iterator[str]:
-    """Find one-sided questions, and options so rare that they may be typing mistakes."""
-    constant, rare = [], []
-    for name, tally in tallies.items():
-        if tally.labels.total() < _FEW_LABELS:
-            continue
-        counts = {option: count for option, count in tally.counts().items() if count}
-        if len(counts) == 1:
-            constant.append(name)
-        elif tally.question.type == "choice" and max(counts.values(), default=0) > 4 * _FEW_LABELS:
-            rare += [f"{describe(option)} in {name}" for option, n in counts.items() if n == 1]
-    if constant:
-        yield f"every label is the same for {_some(constant)}. A missing label does not mean no."
-    if rare:
-        yield f"only one row has {_some(rare)}. Check the spelling."
+def _one_sided(tallies: dict[str, _Tally]) -> Iterator[str]:
+    if names := [
+        name
+        for name, tally in tallies.items()
+        if tally.labels.total() >= _FEW_LABELS and sum(map(bool, tally.counts().values())) == 1
+    ]:
+        yield f"every label is the same for {_some(names)}. Add rows with another answer."
+
+
+def _stray_labels(tallies: dict[str, _Tally], columns: Columns) -> Iterator[str]:
+    """In a table, any slip of the hand becomes an option, and can change a question's type."""
+    strays = [
+        f"{describe(option)} in {name}"
+        for name, tally in tallies.items()
+        if name in columns.labels and tally.question.type == "choice"
+        for option in _stray_options(tally.counts())
+    ]
+    if strays:
+        yield (
+            f"these labels look like slips, and each counts as an option: {_some(strays)}. "
+            "Correct them, or empty their cells."
+        )
+
+
+def _stray_options(counts: dict[str, float]) -> list[str]:
+    """Find lone options, respellings of another, and words among numbers or among yes and no."""
+    used = sorted(filter(counts.__getitem__, counts), key=lambda option: -counts[option])
+    words = [option for option in used if not (fold(option) in YES_NO or option.isdigit())]
+    if len(used) - len(words) > 1 and 4 * sum(counts[w] for w in words) < sum(counts.values()):
+        return words
+    spellings: dict[str, str] = {}
+    return [
+        option
+        for option in used
+        if spellings.setdefault(re.sub(r"[\s._-]", "", fold(option)), option) != option
+        or (counts[option] == 1 and counts[used[0]] > 4 * _FEW_LABELS)
+    ]
 
 
 def _empty_states(examples: Sequence[Example], lengths: Sequence[int]) -> Iterator[str]:

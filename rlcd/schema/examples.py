@@ -1,6 +1,7 @@
 """Labelled examples, and the forms that a label may take."""
 
 import hashlib
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -67,6 +68,11 @@ def state_hash(state: Content) -> int:
     return int.from_bytes(hashlib.blake2b(fold(as_text(state)).encode(), digest_size=8).digest())
 
 
+def fold_label(text: str) -> str:
+    """Drop differences of case, spacing, and the way that an accent or a wide letter is encoded."""
+    return fold(unicodedata.normalize("NFKC", text))
+
+
 @cache
 def one_hot(index: int, count: int) -> Label:
     """Give a hard label. Rows share these, so a million labels cost a million pointers."""
@@ -131,8 +137,8 @@ def option_index(question: Question, value: Any) -> int:
         value = int(value)
     text = value if isinstance(value, str) else describe(value)
     if question.type == "noul":
-        if fold(text) in YES_NO:
-            return YES_NO[fold(text)]
+        if (side := YES_NO.get(fold_label(text))) is not None:
+            return side
         raise InputError(f"label {describe(value)} is not true, false or a probability of yes.")
     names = question.options
     if question.type == "score" and isinstance(value, str):
@@ -141,7 +147,7 @@ def option_index(question: Question, value: Any) -> int:
         names = question.descriptions
     if text in names:
         return names.index(text)
-    alike = [i for i, name in enumerate(names) if fold(name) == fold(text)]
+    alike = [i for i, name in enumerate(names) if fold_label(name) == fold_label(text)]
     if len(alike) == 1:
         return alike[0]
     listed = names if len(names) <= 12 else (*get_close_matches(text, names, 5, 0), "...")
