@@ -4,20 +4,26 @@ import csv
 import hashlib
 import itertools
 import json
+import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from rlcd.cli.rows import read_examples
+from rlcd.data.examples import questions_beside
 from rlcd.data.files import read_rows
+from rlcd.data.tables import Row
 from rlcd.errors import InputError
 from rlcd.model.folder import Folder
 from rlcd.progress import bar, say
 from rlcd.sampler.loading import load_folder
+from rlcd.schema.content import as_text
+from rlcd.schema.examples import Example
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
 
 
 def run(args: Namespace) -> None:
@@ -42,34 +48,55 @@ def run(args: Namespace) -> None:
         draft.unlink()
         raise
     if out.suffix.lower() == ".csv":
-        _write_table(draft, out)
+        table = draft.with_suffix(".unfinished-table")
+        _write_table(draft, table)
+        table.replace(out)
         draft.unlink()
     else:
         draft.replace(out)
 
 
 def _lines(args: Namespace, folder: Folder, skip: int) -> Iterator[str]:
-    def examples(rows: Any) -> Any:
+    def examples(rows: Iterable[Row]) -> Iterator[Example]:
         options = {"state": args.state, "questions": args.questions}
         return read_examples(args.data, folder.manifest, labelled=False, rows=rows, **options)
 
-    total = sum(1 for _ in examples(None))  # A bad row stops the run before any work.
+    # A bad row, or a longest state that is too long, stops the run before any work.
+    total, longest, most = 0, [], -1
+    for example in examples(map(_check_room, read_rows(args.data))):
+        total += 1
+        if (length := len(as_text(example.state))) > most:
+            longest, most = [example], length
+    if not total:
+        raise InputError(f"{args.data}: there are no rows.")
     model = load_folder(folder, args.device, args.precision)
+    next(model.requests(longest))
     rows, copies = itertools.tee(itertools.islice(read_rows(args.data), skip, None))
     passes = bar(
         "Predicting", total, iterable=model.run(model.requests(examples(copies))), initial=skip
     )
-    for each, (place, row) in zip(passes, rows, strict=True):
-        if not isinstance(row.get("answers", {}), dict):
-            raise InputError(f'{place}: the answers would replace the column "answers". Rename it.')
+    for each, (_, row) in zip(passes, rows, strict=True):
         yield json.dumps(row | {"answers": model.answers(*each)}, default=str) + "\n"
+
+
+def _check_room(row: Row) -> Row:
+    """Refuse to write over the user's own "answers". Those of an earlier run may be replaced."""
+    place, fields = row
+    old = fields.get("answers", {})
+    if not (
+        isinstance(old, dict) and all(isinstance(a, dict) and "type" in a for a in old.values())
+    ):
+        raise InputError(f'{place}: the answers would replace the column "answers". Rename it.')
+    return row
 
 
 def _job_key(args: Namespace, folder: Folder) -> str:
     """Tell jobs apart, so that only the very same one resumes a draft."""
     files = [Path(name) for name in (args.data, args.questions) if name and Path(name).is_file()]
     stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    job = args.data, args.state, args.precision, stamps, folder.origin, folder.manifest.questions
+    asked = args.questions or folder.manifest.questions or questions_beside(args.data)
+    model = folder.origin, folder.manifest.questions
+    job = args.data, args.state, args.precision, stamps, asked, model
     return hashlib.sha256(repr(job).encode()).hexdigest()[:8]
 
 
@@ -113,5 +140,4 @@ def _cell(value: Any) -> Any:
         return json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str) or not value.startswith(_FORMULA_STARTS):
         return value
-    number = value[0] == "-" and value[1:].replace(".", "", 1).isdecimal()
-    return value if number else f"'{value}"
+    return value if _NEGATIVE_NUMBER.fullmatch(value) else f"'{value}"

@@ -8,27 +8,7 @@ import numpy as np
 import pytest
 
 import rlcd
-from rlcd.cli.main import main
-from rlcd.sampler.model import Model
 from tests import toy
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*words, status=0):
-        capsys.readouterr()
-        code = main([str(word) for word in words])
-        out, err = capsys.readouterr()
-        assert code == status, err
-        return err if status == 2 else out
-
-    return command
-
-
-@pytest.fixture
-def fresh(tmp_path):
-    rows = [row | {"state": f"#{row['state'][1:]}"} for row in toy.records(300, seed=5)]
-    return toy.write(tmp_path / "fresh", rows)
 
 
 def test_a_spreadsheet_trains_predicts_and_evaluates_by_its_remembered_columns(run, base, tmp_path):
@@ -54,32 +34,6 @@ def test_a_spreadsheet_trains_predicts_and_evaluates_by_its_remembered_columns(r
     right = np.mean([line["answers"]["colour"]["choice"] == line["colour"] for line in lines])
     assert figures["questions"]["colour"]["accuracy"]["value"] == pytest.approx(right)
     assert "The model trained on" in run("evaluate", model, data)
-
-    run("predict", model, data, "--out", tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
-        first = next(csv.DictReader(file))
-    assert first["id"] == "'=A0" and first["answers.colour.choice"] in ("red", "green", "blue")
-    assert "exists" in run("predict", model, data, "--out", data, status=2)
-
-
-def test_predict_resumes_where_it_stopped(run, trained, fresh, tmp_path, monkeypatch):
-    out, calls, answers = tmp_path / "out.jsonl", [], Model.answers
-
-    def counted(*args):
-        calls.append(1)
-        if len(calls) == 101:
-            raise KeyboardInterrupt
-        return answers(*args)
-
-    monkeypatch.setattr(Model, "answers", counted)
-    run("predict", trained, fresh, "--out", out, status=130)
-    [draft] = tmp_path.glob("out.*")
-    draft.write_text(draft.read_text() + '{"half a li')
-    run("predict", trained, fresh, "--out", out)
-    states = [
-        [json.loads(line)["state"] for line in p.read_text().splitlines()] for p in (out, fresh)
-    ]
-    assert states[0] == states[1] and len(calls) == 301
 
 
 def test_calibrating_a_base_saves_and_uses_the_new_values(run, base, fresh, tmp_path):

@@ -1,0 +1,170 @@
+import csv
+import json
+import re
+import tracemalloc
+
+import pandas
+import pytest
+
+from rlcd.cli import predict
+from rlcd.sampler import model as sampler
+from rlcd.sampler.model import Model
+from tests import toy
+
+LOUD = {"loud": toy.QUESTIONS["loud"]}
+
+
+@pytest.fixture
+def answer(run, base, tmp_path):
+    """Runs `predict` on a table's column "text", with a tiny base."""
+
+    def command(data, *flags, questions=LOUD, status=0):
+        path = tmp_path / "asked.json"
+        if not path.exists():
+            path.write_text(json.dumps(questions))
+        options = "--state", "text", "--questions", path, "--precision", "fp32"
+        return run("predict", base(), data, *options, *flags, status=status)
+
+    return command
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the rows that are answered, and interrupts the eleventh."""
+    made, answers = [], Model.answers
+
+    def counted(*args):
+        made.append(1)
+        if len(made) == 11:
+            raise KeyboardInterrupt
+        return answers(*args)
+
+    monkeypatch.setattr(Model, "answers", counted)
+    return made
+
+
+def table(path, rows):
+    frame = pandas.DataFrame(rows)
+    if path.suffix == ".parquet":
+        frame.to_parquet(path)
+    elif path.suffix == ".jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        frame.to_csv(path, index=False)
+    return path
+
+
+def numbered(count):
+    return [{"id": f"{n:03}", "text": f"row {n}"} for n in range(count)]
+
+
+def read(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
+
+
+def test_both_formats_keep_the_users_columns_and_agree(answer, tmp_path):
+    rows = [
+        {"id": "007", "text": 'Café, "now"\r\nplease', "note": "NA"},
+        {"id": "008", "text": "", "note": ""},
+    ]
+    data = table(tmp_path / "in.csv", rows)
+    printed = [json.loads(line) for line in answer(data, questions=toy.QUESTIONS).splitlines()]
+    answer(data, "--out", tmp_path / "out.jsonl")
+    answer(data, "--out", tmp_path / "out.csv")
+    assert read(tmp_path / "out.jsonl") == printed
+    for row, line, cells in zip(rows, printed, read(tmp_path / "out.csv"), strict=True):
+        assert list(line.items())[:3] == list(cells.items())[:3] == list(row.items())
+        colour, loud, size = line["answers"].values()
+        assert cells["answers.colour.choice"] == colour["choice"]
+        assert float(cells["answers.colour.probability"]) == max(colour["probabilities"].values())
+        assert float(cells["answers.loud.noul"]) == loud["noul"]
+        assert float(cells["answers.size.score"]) == size["score"]
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers(answer, tmp_path):
+    formulas, numbers = ["=1+1", "+44 20", "-2+3", "@SUM(A1)", "\t=1"], ["-5", "-0,5", "-1e-05"]
+    data = table(tmp_path / "in.csv", [{"text": "x", "=note": n} for n in formulas + numbers])
+    answer(data, "--out", tmp_path / "out.csv")
+    written = [row["'=note"] for row in read(tmp_path / "out.csv")]
+    assert written == [f"'{formula}" for formula in formulas] + numbers
+    assert [json.loads(line)["=note"] for line in answer(data).splitlines()] == formulas + numbers
+
+
+def test_a_missing_number_is_written_as_valid_json(answer, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"text": "x", "sum": NaN}')
+    assert '"sum": null' in answer(tmp_path / "in.jsonl")
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+def test_it_resumes_where_it_stopped(answer, calls, suffix, tmp_path):
+    data, out = table(tmp_path / "in.csv", numbered(30)), tmp_path / f"out{suffix}"
+    answer(data, "--out", out, status=130)
+    [draft] = tmp_path.glob("out.*")
+    draft.write_text(draft.read_text() + '{"half a li')
+    answer(data, "--out", out)
+    assert [row["id"] for row in read(out)] == [row["id"] for row in numbered(30)]
+    assert len(calls) == 31 and list(tmp_path.glob("out.*")) == [out]
+
+
+def test_it_starts_again_if_the_questions_changed(run, base, calls, tmp_path):
+    data, out = toy.write(tmp_path, toy.records(15)), tmp_path / "out.jsonl"
+    run("predict", base(), data, "--out", out, status=130)
+    (tmp_path / "questions.json").write_text(json.dumps(LOUD))
+    run("predict", base(), data, "--out", out)
+    assert [list(row["answers"]) for row in read(out)] == [["loud"]] * 15
+
+
+def test_an_interruption_leaves_no_half_of_a_table(answer, tmp_path, monkeypatch):
+    def interrupt(value):
+        raise KeyboardInterrupt
+
+    data, out = table(tmp_path / "in.csv", numbered(3)), tmp_path / "out.csv"
+    with monkeypatch.context() as patch:
+        patch.setattr(predict, "_cell", interrupt)
+        answer(data, "--out", out, status=130)
+    assert not out.exists()
+    answer(data, "--out", out)
+    assert len(read(out)) == 3 and list(tmp_path.glob("out.*")) == [out]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"body": "x"}, "line 31: expected the column 'text'"),
+        ({"text": "x", "answers": {"text": ["mine"]}}, "line 31: the answers would replace"),
+        ({"text": "7" * 40_000}, "line 31: .*tokens"),
+    ],
+)
+def test_a_bad_last_row_stops_it_before_any_work(
+    answer, calls, last, message, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sampler, "_ROWS_AT_ONCE", 4)
+    data = toy.write(tmp_path, [*numbered(30), last])
+    assert re.search(message, answer(data, "--out", tmp_path / "out.csv", status=2))
+    assert not calls and not list(tmp_path.glob("out.*"))
+
+
+def test_it_refuses_an_empty_file_and_an_existing_output(answer, tmp_path):
+    (tmp_path / "in.csv").write_text("id,text\n")
+    assert "no rows" in answer(tmp_path / "in.csv", status=2)
+    assert "exists" in answer(tmp_path / "in.csv", "--out", tmp_path / "in.csv", status=2)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_memory_does_not_grow_with_the_file(answer, suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler, "_ROWS_AT_ONCE", 32)
+    monkeypatch.setattr("rlcd.data.files._PARQUET_BATCH", 32)
+
+    def peak(count):
+        data = table(tmp_path / f"in{suffix}", [{"text": "x", "note": "n" * 50_000}] * count)
+        tracemalloc.start()
+        try:
+            answer(data, "--out", tmp_path / "out.jsonl", "--overwrite")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    answer(table(tmp_path / "warm.csv", numbered(1)))
+    # Keeping the 400 further rows would take 20 MB.
+    assert peak(650) - peak(250) < 5e6
