@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 
+from rlcd.data.tasks import TASKS
+
 QUESTIONS = {
     "colour": {
         "type": "choice",
@@ -13,7 +15,7 @@ QUESTIONS = {
     "loud": {"type": "noul", "instructions": "Is it loud?"},
     "size": {"type": "score", "instructions": "How big?", "criteria": ["small", "fair", "huge"]},
 }
-QUICK = {"epochs": 1, "baseline_rows": 0, "readout": "learned", "precision": "fp32"}
+QUICK = {"epochs": 1, "baseline_rows": 0, "readout": "learned", "precision": "fp32", "folds": 0}
 
 
 def records(count, seed=0):
@@ -32,6 +34,13 @@ def write(folder, rows):
     path = folder / "rows.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def copies(folder):
+    """Stands in for a local copy of every public task."""
+    for seed, name in enumerate(TASKS):
+        write(folder / name, records(40, seed)).replace(folder / name / "train.jsonl")
+    return folder
 
 
 def numbers(answers):

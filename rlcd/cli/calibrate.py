@@ -9,7 +9,7 @@ from rlcd.errors import InputError
 from rlcd.model import folder
 from rlcd.model.syllabus import gather_questions
 from rlcd.progress import say
-from rlcd.quality.fitting import recalibrate
+from rlcd.quality.refitting import recalibrate
 from rlcd.quality.summary import model_card, summary
 from rlcd.sampler.loading import load_folder
 from rlcd.schema.examples import state_hash
@@ -40,11 +40,8 @@ def run(args: Namespace) -> None:
     model.adopt(replace(source.manifest, questions=known, columns=columns))
     figures = recalibrate(model, rows, max_error)
     with folder.writing(out, args.overwrite, "--overwrite") as draft:
-        folder.copy_model(source, draft)
-        if not source.has_heads:
-            folder.write_heads(draft, model.heads)
-            folder.write_trained_rows(draft, set())
-        folder.write_manifest(draft, model.manifest)
+        folder.copy_model(source, model.heads, draft)
+        folder.write_manifest(draft, model.manifest, model.territory)
         folder.write_record(draft, {}, figures, model_card(out.name, model.manifest, figures))
     print(summary(figures, max_error))
     say(f"Saved the model to {out}")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from rlcd import __version__
+from rlcd.data.columns import UnclearColumnsError
 from rlcd.errors import RlcdError
 
 _MODEL = "a trained folder, an export, a Hub name or an untrained base"
@@ -28,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except UnclearColumnsError as error:
+        words = ["rlcd", *(sys.argv[1:] if argv is None else argv)]
+        print(f"rlcd {args.command}: {error.completing(words)}", file=sys.stderr)
+        return 2
     except (RlcdError, OSError) as error:
         print(f"rlcd {args.command}: {error}", file=sys.stderr)
         return 2
@@ -70,6 +75,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("settings", nargs="*", metavar="key=value", help="recipe settings")
     _columns(parser)
+    parser.add_argument("--group", metavar="COLUMN", help="rows that share it are never split up")
     parser.add_argument("--base", metavar="MODEL", help="the base or trained model to start from")
     parser.add_argument("--out", metavar="DIR", help="default: checkpoints/<the data's name>")
     parser.add_argument("--dry-run", action="store_true", help="check the data and estimate costs")
@@ -101,6 +107,17 @@ def _calibrate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
     parser.add_argument("--max-error", type=float, help="among answers to act on; default 0.05")
     _columns(parser)
+    _hardware(parser)
+
+
+def _audit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=_MODEL)
+    parser.add_argument("data", metavar="DATA")
+    _columns(parser, labels=False)
+    parser.add_argument("--rows", type=int, default=100, help="rows to sample (default 100)")
+    parser.add_argument("--reworded", metavar="FILE", help="your own rewordings, by question id")
+    parser.add_argument("--negated", metavar="FILE", help="your own opposites of nouls, by id")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     _hardware(parser)
 
 
@@ -196,6 +213,7 @@ _COMMANDS = {
     "serve": ("Serve a model over the System One protocol.", _serve),
     "calibrate": ("Refit calibration and thresholds on new rows, without training.", _calibrate),
     "compare": ("Pass (status 0) only if NEW is shown to be better than OLD.", _compare),
+    "audit": ("Measure a model's known weak spots on your rows.", _audit),
     "log": ("Export, audit or prune a decision log.", _log),
     "export": ("Write a self-contained, checked copy of a model.", _export),
     "bench": ("Time a model beside transformers' own ways of answering.", _bench),

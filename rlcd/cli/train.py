@@ -6,13 +6,13 @@ from rlcd.training.recipe import make_recipe, parse_overrides
 
 
 def run(args: Namespace) -> None:
-    names = "label", "state", "questions", "complete_feedback", "base", "out"
+    names = "label", "state", "questions", "group", "complete_feedback", "base", "out"
     flags = {name: getattr(args, name) for name in names}
     overrides = parse_overrides(args.settings) | {k: v for k, v in flags.items() if v}
     recipe = make_recipe(args.source, overrides)
 
     # These take seconds to import, which a misspelt key should not have to wait for.
-    from rlcd.training.course import plan_course
+    from rlcd.training.planning import plan_course
     from rlcd.training.estimate import estimate
     from rlcd.training.run import run_course
 

@@ -16,7 +16,7 @@ from rlcd.model.mlx_weights import write_mlx
 from rlcd.model.selfcheck import probe_trees
 from rlcd.model.weights import load_weights, merge
 from rlcd.progress import say
-from rlcd.quality.fitting import recalibrate
+from rlcd.quality.refitting import recalibrate
 from rlcd.quality.summary import model_card
 from rlcd.sampler.loading import load_folder
 from rlcd.sampler.model import Model
@@ -70,7 +70,7 @@ def export(
         figures = source.figures()
         if bits:  # These are other weights, so the source's calibration is no evidence for them.
             figures = recalibrate(model, fresh, model.manifest.max_error)
-            files.write_manifest(draft, model.manifest)
+            files.write_manifest(draft, model.manifest, model.territory)
         recipe = {k: v for k, v in source.recipe().items() if k not in _PRIVATE_SETTINGS}
         card = model_card(out.name, files.Folder.open(draft).manifest, figures)
         card += f"\n## Export\n\nMade for {target}" + (f", in {bits} bits" if bits else "")
@@ -94,7 +94,7 @@ def _write(source: files.Folder, target: str, bits: int | None, path: Path) -> N
         target=target,
         bits=bits,
     )
-    files.write_manifest(path, manifest)
+    files.write_manifest(path, manifest, source.territory())
 
 
 def _load_for_checking(source: files.Folder, draft: Path, device: str) -> Model:

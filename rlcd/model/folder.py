@@ -22,12 +22,14 @@ from rlcd.model.families import read_config
 from rlcd.model.heads import Calibration, Heads, KnownQuestion
 from rlcd.model.hub import Base, locate
 from rlcd.model.prompt import Frame, Renderer
+from rlcd.model.territory import Territory
 from rlcd.schema.questions import Question, parse_questions
 
 FORMAT = 1
 _MANIFEST = "rlcd.json"
 _HEADS = "heads.safetensors"
 _ROWS = "trained_rows.safetensors"
+_TERRITORY = "territory.safetensors"
 _RECIPE = "recipe.yaml"
 _FIGURES = "figures.json"
 ADAPTER = "adapter"
@@ -41,6 +43,7 @@ class Manifest:
     `weights` says where the backbone is: in the `base` alone, in the base with an `adapter` (or a
     `qlora` adapter, which needs the base in 4 bits), or in the folder itself: `full` in
     transformers' layout, `quantised` to `bits`, or in `mlx`'s layout. Exports have a `target`.
+    `open_temperatures` calibrate unknown questions, by type. `territory` says that there is one.
     """
 
     base: Base
@@ -48,8 +51,9 @@ class Manifest:
     weights: Literal["base", "adapter", "qlora", "full", "quantised", "mlx"] = "base"
     questions: dict[str, KnownQuestion] = field(default_factory=dict)
     columns: Columns = field(default_factory=Columns)
-    open_temperature: float = 1.0
+    open_temperatures: dict[str, float] = field(default_factory=dict)
     longest_state: int = 0
+    territory: bool = False
     max_error: float = 0.05
     target: str | None = None
     bits: int | None = None
@@ -118,6 +122,13 @@ class Folder:
         """Read the hidden states that a plain pass gave on the self-check at export."""
         return self._tensors(_HEADS)["probe"]
 
+    def territory(self) -> Territory | None:
+        """Read where the model's familiar states lie, if it was measured on any."""
+        if not self.manifest.territory:
+            return None
+        tensors = self._tensors(_TERRITORY)
+        return Territory(tensors["centres"], tensors["slack"], *tensors["scale"].tolist())
+
     def trained_rows(self) -> set[int]:
         """Give the hashes of the states that the weights saw. Exports and bases list none."""
         if self.manifest.target or not self.has_heads:
@@ -141,19 +152,27 @@ class Folder:
             raise ModelError(f"{self.path}: cannot read {name}: {error}") from None
 
 
-def copy_model(source: Folder, path: Path) -> None:
-    """Copy a model's files, if it is more than an untrained base."""
+def copy_model(source: Folder, heads: Heads, path: Path) -> None:
+    """Copy a model's files. An untrained base has none but its `heads`, and stays where it is."""
     if source.has_heads:
         hidden = shutil.ignore_patterns(".*")
         shutil.copytree(
             source.path, path, ignore=hidden, copy_function=shutil.copyfile, dirs_exist_ok=True
         )
+    else:
+        write_heads(path, heads)
+        write_trained_rows(path, set())
 
 
-def write_manifest(path: Path, manifest: Manifest) -> None:
-    """Write the manifest, and the model's questions ready to send."""
+def write_manifest(path: Path, manifest: Manifest, territory: Territory | None = None) -> None:
+    """Write the manifest, the territory that it holds within, and the questions ready to send."""
+    (path / _TERRITORY).unlink(missing_ok=True)
+    if territory:
+        tensors = {"centres": territory.centres, "slack": territory.slack}
+        tensors["scale"] = np.array([territory.unit, territory.limit])
+        save_file({k: np.ascontiguousarray(v) for k, v in tensors.items()}, path / _TERRITORY)
     questions = {name: question.to_json() for name, question in manifest.asked.items()}
-    fields = asdict(replace(manifest, questions={}))
+    fields = asdict(replace(manifest, questions={}, territory=bool(territory)))
     for name, known in manifest.questions.items():
         fields["questions"][name] = asdict(known) | {"question": questions[name]}
     _write_json(path / _MANIFEST, {"format": FORMAT, **fields})

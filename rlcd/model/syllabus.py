@@ -71,6 +71,17 @@ def gather_questions(
     return known, taught
 
 
+def with_priors(
+    known: Mapping[str, KnownQuestion], rows: Sequence[Example]
+) -> dict[str, KnownQuestion]:
+    """Give the same questions, with the base rates of just these rows."""
+    priors = {
+        each.question.identity: each.prior
+        for each in gather_questions(rows, known, None)[0].values()
+    }
+    return {name: replace(k, prior=priors[k.question.identity]) for name, k in known.items()}
+
+
 def extend_heads(heads: Heads, known: Mapping[str, KnownQuestion]) -> Heads:
     """Add the new learned rows: zero weights, and biases that give the labels' base rates."""
     new = [k for k in known.values() if k.row is not None and k.row >= len(heads.bias)]

@@ -44,7 +44,7 @@ def tfidf_answers(split: Split, known: Mapping[str, KnownQuestion]) -> list[dict
 
     answers: list[dict[str, Answer]] = [{} for _ in split.test]
     parts = split.train[:: 1 + len(split.train) // _TFIDF_ROWS], split.calibration, split.test
-    if not all(parts):
+    if not (split.train and split.test and known):
         return answers
     words = TfidfVectorizer(
         token_pattern=r"\w+|[^\w\s]|^$|^\s+$",  # Even a blank state has a token.
@@ -53,7 +53,7 @@ def tfidf_answers(split: Split, known: Mapping[str, KnownQuestion]) -> list[dict
         max_features=_TFIDF_FEATURES,
     )
     texts = [[as_text(row.state) for row in part] for part in parts]
-    features = words.fit_transform(texts[0]), *map(words.transform, texts[1:])
+    features = words.fit_transform(texts[0]), *(words.transform(t or [""]) for t in texts[1:])
     catalogue = Catalogue(known)
     train, held, test = (_labels_by_question(part, catalogue) for part in parts)
     for name in train.keys() & test.keys():

@@ -12,7 +12,6 @@ from rlcd.model.heads import Calibration
 ABSENT = -1e9
 """The logit that pads a row with fewer options."""
 
-_ROWS_PER_OFFSET = 10
 _SHARED_SPREAD = 1.0
 _OWN_SPREAD = 0.25
 _LOG_LIMIT = 5.0
@@ -30,14 +29,11 @@ def fit_calibration(samples: Mapping[str, Sample], offset_spread: float) -> dict
     """Minimise log loss under Gaussian priors, so that a few rows change little.
 
     Each question's log temperature is drawn towards a shared one, and that towards 0. Offsets are
-    drawn towards 0 with a deviation of `offset_spread`, and fitted only with 10 rows an option.
+    drawn towards 0 with a deviation of `offset_spread`; with 0 there are none.
     """
     if not samples:
         return {}
-    widths = [
-        options if offset_spread and rows >= _ROWS_PER_OFFSET * options else 0
-        for rows, options in (sample.logits.shape for sample in samples.values())
-    ]
+    widths = [sample.logits.shape[1] if offset_spread else 0 for sample in samples.values()]
     edges = np.cumsum([1, *(1 + width for width in widths)])[:-1]
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,59 +1,29 @@
-"""Everything that held-out rows decide: read-outs, calibration and thresholds."""
+"""What raw logits on held-out rows decide: read-outs, calibration and thresholds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from rlcd.data.split import Split, halve
+from rlcd.data.split import Split
+from rlcd.model.answering import calibrated_answer
 from rlcd.model.folder import Manifest
-from rlcd.model.heads import Calibration, KnownQuestion, Readout
-from rlcd.progress import bar
-from rlcd.quality.baselines import constant_answers
+from rlcd.model.heads import Calibration, Catalogue, KnownQuestion, Readout
 from rlcd.quality.calibration import ABSENT, Sample, fit_calibration
-from rlcd.quality.figures import measure
 from rlcd.quality.metrics import Outcomes, stack
 from rlcd.quality.thresholds import find_thresholds
-from rlcd.sampler.model import Model, Request
+from rlcd.schema.answers import Answer
 from rlcd.schema.examples import Example, Label
 
 LEAST_ROWS = 20
 """A question counts as measured with this many calibration rows, and as many test rows."""
 
-_ONE_OFF = ""  # No question has this id.
 # A learned head has fitted its own biases. A base may favour an answer code by a wide margin.
-_OFFSET_SPREAD: dict[Readout, float] = {"learned": 0.2, "open": 2.0}
+_OFFSET_SPREAD: dict[Readout, float] = {"learned": 0.2, "open": 1.5}
 
-Passes = list[tuple[Request, list[np.ndarray]]]
-
-
-def run_rows(
-    model: Model, rows: Sequence[Example], title: str | None, readout: Readout | None = None
-) -> Passes:
-    """Run rows through the backbone, whose results no calibration changes."""
-    return list(bar(title, len(rows), iterable=model.run(model.requests(rows, readout))))
-
-
-def choose_readouts(model: Model, rows: Sequence[Example], names: Collection[str]) -> Manifest:
-    """Give each named question the read-out with the lower log loss, once both are calibrated."""
-    losses: dict[str, dict[Readout, float]] = defaultdict(dict)
-    for readout, spread in _OFFSET_SPREAD.items():
-        samples = _samples(model, rows, run_rows(model, rows, f"Trying {readout}", readout))
-        samples = {name: sample for name, sample in samples.items() if name in names}
-        for name, calibration in fit_calibration(samples, spread).items():
-            # Fresh offsets flatter a read-out by about half a nat each, so they pay that back.
-            price = len((calibration.offsets or [])[1:]) * min(1.0, spread)
-            losses[name][readout] = (
-                _outcomes(samples[name], calibration, False).log_loss.sum() + price
-            )
-    questions = dict(model.manifest.questions)
-    for name, loss in losses.items():
-        # Open questions cost far more to serve, so they must win by a few nats.
-        chosen: Readout = "open" if loss["open"] + 2 < loss["learned"] else "learned"
-        questions[name] = replace(questions[name], readout=chosen)
-    return replace(model.manifest, questions=questions)
+Logits = Sequence[Mapping[str, np.ndarray]]
+"""Per row, raw logits by question id. A row may lack some."""
 
 
 def keep_evidence(split: Split) -> Split:
@@ -76,85 +46,127 @@ def only_evidence(rows: Sequence[Example], names: Collection[str] | None = None)
     return [replace(row, labels=kept) for row in rows if (kept := labels(row))]
 
 
-def refit(model: Model, split: Split, max_error: float) -> Passes:
-    """Calibrate `model` on the calibration rows, and find its thresholds on the test rows.
+def choose_readouts(
+    manifest: Manifest,
+    rows: Sequence[Example],
+    tried: Mapping[Readout, Logits],
+    names: Collection[str],
+) -> Manifest:
+    """Give each named question the read-out with the lower log loss, once both are calibrated."""
+    losses: dict[str, dict[Readout, float]] = defaultdict(dict)
+    for readout, spread in _OFFSET_SPREAD.items():
+        samples = _samples(manifest, rows, tried[readout])[0]
+        samples = {name: sample for name, sample in samples.items() if name in names}
+        for name, calibration in fit_calibration(samples, spread).items():
+            # Fresh offsets flatter a read-out by up to a nat each, so they pay that back.
+            price = len((calibration.offsets or [])[1:]) * min(1.0, spread) ** 2
+            loss = _outcomes(samples[name], calibration, False).log_loss.sum()
+            losses[name][readout] = loss + price
+    questions = dict(manifest.questions)
+    for name, loss in losses.items():
+        # Open questions cost far more to serve, so they must win by a few nats.
+        chosen: Readout = "open" if loss["open"] + 2 < loss["learned"] else "learned"
+        questions[name] = replace(questions[name], readout=chosen)
+    return replace(manifest, questions=questions)
+
+
+def calibrate(manifest: Manifest, rows: Sequence[Example], logits: Logits) -> Manifest:
+    """Fit each known question that the rows label, and each type of the questions asked once.
 
     Earlier guarantees are dropped, as they were measured on other weights or another workload.
-    Labels that people chose to report help to fit, but then nothing counts as measured.
-    Gives the test rows' passes, for the report.
     """
-    passes = run_rows(model, split.calibration, "Calibrating")
-    tests = run_rows(model, split.test, "Testing")
-    fitting, testing = (
-        _samples(model, split.calibration, passes),
-        _samples(model, split.test, tests),
-    )
-    known = model.manifest.questions
+    known, (samples, one_off) = manifest.questions, _samples(manifest, rows, logits)
     fitted: dict[str, Calibration] = {}
     for readout, spread in _OFFSET_SPREAD.items():
-        chosen = {k: v for k, v in fitting.items() if k in known and known[k].readout == readout}
+        chosen = {name: each for name, each in samples.items() if known[name].readout == readout}
         fitted |= fit_calibration(chosen, spread)
-    one_off = fit_calibration({k: v for k, v in fitting.items() if k == _ONE_OFF}, 0.0)
-
-    biased = {
-        match.name
-        for row, (request, _) in zip(split.calibration + split.test, passes + tests, strict=True)
-        for name in row.labels
-        if not row.is_evidence(name) and (match := request.readings[name].match)
+    # The types of question are unlike each other, so they share no temperature.
+    temperatures = {k: fit_calibration({k: v}, 0.0)[k].temperature for k, v in one_off.items()}
+    questions = {
+        name: replace(
+            each, calibration=fitted.get(name, each.calibration), measured=False, thresholds=None
+        )
+        for name, each in known.items()
     }
-
-    def settle(name: str, old: KnownQuestion) -> KnownQuestion:
-        calibration = fitted.get(name, old.calibration)
-        new = replace(old, calibration=calibration, measured=False, thresholds=None)
-        samples = [each[name] for each in (fitting, testing) if name in each]
-        if (
-            name in biased
-            or len(samples) < 2
-            or min(len(sample.labels) for sample in samples) < LEAST_ROWS
-        ):
-            return new
-        proposing, tested = (
-            _outcomes(s, calibration, old.question.type == "noul") for s in samples
-        )
-        return replace(new, measured=True, thresholds=find_thresholds(proposing, tested, max_error))
-
-    lengths = [len(request.tree.trunk) for request, _ in passes + tests]
-    model.adopt(
-        replace(
-            model.manifest,
-            questions={name: settle(name, each) for name, each in known.items()},
-            open_temperature=one_off[_ONE_OFF].temperature
-            if one_off
-            else model.manifest.open_temperature,
-            longest_state=max([model.manifest.longest_state, *lengths]),
-            max_error=max_error,
-        )
+    return replace(
+        manifest, questions=questions, open_temperatures=manifest.open_temperatures | temperatures
     )
-    return tests
 
 
-def recalibrate(model: Model, rows: Sequence[Example], max_error: float) -> dict[str, Any]:
-    """Refit `model` on half of some rows that it never trained on, and measure it on the rest."""
-    held = keep_evidence(halve(rows))
-    answers = [model.answers(*each) for each in refit(model, held, max_error)]
-    guess = constant_answers(held.test, model.manifest.questions)
-    return measure(held.test, answers, {"constant guess": guess})
+def evidenced(manifest: Manifest, rows: Sequence[Example], least: int) -> set[str]:
+    """Name the known questions that have `least` labels, none of which people chose to report."""
+    catalogue, counts, biased = Catalogue(manifest.questions), Counter[str](), set()
+    for row in rows:
+        for name in row.labels:
+            if (match := catalogue.find(row.questions[name])) and match.whole:
+                counts[match.name] += 1
+                biased |= set() if row.is_evidence(name) else {match.name}
+    return {name for name, count in counts.items() if count >= least} - biased
 
 
-def _samples(model: Model, rows: Sequence[Example], passes: Passes) -> dict[str, Sample]:
-    """Gather logits and labels by known question, in its own order of options."""
-    found = defaultdict(list)
-    for example, (request, hidden) in zip(rows, passes, strict=True):
-        logits = model.logits(request, hidden)
-        for name, label in example.labels.items():
-            match = request.readings[name].match
-            if match is None or match.whole:
+def certify(
+    manifest: Manifest, split: Split, calibration: Logits, test: Logits, max_error: float
+) -> Manifest:
+    """Mark the questions that both held-out parts measured, and find their thresholds.
+
+    Rows that would never be acted on, such as unfamiliar ones, come without logits.
+    """
+    parts = (split.calibration, calibration), (split.test, test)
+    measured = set.intersection(*(evidenced(manifest, rows, LEAST_ROWS) for rows, _ in parts))
+    samples = [_samples(manifest, rows, logits)[0] for rows, logits in parts]
+
+    def settle(name: str, known: KnownQuestion) -> KnownQuestion:
+        if name not in measured or not all(name in each for each in samples):
+            return known
+        noul = known.question.type == "noul"
+        proposing, tested = (_outcomes(each[name], known.calibration, noul) for each in samples)
+        thresholds = find_thresholds(proposing, tested, max_error)
+        return replace(known, measured=True, thresholds=thresholds)
+
+    questions = {name: settle(name, each) for name, each in manifest.questions.items()}
+    return replace(manifest, questions=questions, max_error=max_error)
+
+
+def cross_calibrated(
+    manifest: Manifest, rows: Sequence[Example], logits: Logits, folds: Sequence[int]
+) -> list[dict[str, Answer]]:
+    """Answer each row with the calibration that the other folds' rows give."""
+    catalogue, fitted = Catalogue(manifest.questions), {}
+    for fold in set(folds):
+        others = [each if f != fold else {} for each, f in zip(logits, folds, strict=True)]
+        fitted[fold] = calibrate(manifest, rows, others)
+
+    def answer(row: Example, name: str, values: np.ndarray, fold: int) -> Answer:
+        question = row.questions[name]
+        return calibrated_answer(fitted[fold], question, catalogue.find(question), values, True)
+
+    return [
+        {name: answer(row, name, values, fold) for name, values in each.items()}
+        for row, each, fold in zip(rows, logits, folds, strict=True)
+    ]
+
+
+def _samples(
+    manifest: Manifest, rows: Sequence[Example], logits: Logits
+) -> tuple[dict[str, Sample], dict[str, Sample]]:
+    """Gather logits and labels by known question, in its order of options, and the rest by type."""
+    catalogue = Catalogue(manifest.questions)
+    known: dict[str, list[tuple[np.ndarray, np.ndarray, int]]] = defaultdict(list)
+    one_off: dict[str, list[tuple[np.ndarray, np.ndarray, int]]] = defaultdict(list)
+    for row, given in zip(rows, logits, strict=True):
+        for name, label in row.labels.items():
+            match = catalogue.find(row.questions[name])
+            if name in given and (match is None or match.whole):
                 positions = match.positions if match else list(range(len(label)))
-                order, judged = np.argsort(positions), [*positions, -1][example.judged(name)]
-                entry = logits[name][order], np.array(label)[order], judged
-                found[match.name if match else _ONE_OFF].append(entry)
-    columns = {name: tuple(zip(*entries, strict=True)) for name, entries in found.items()}
-    return {k: Sample(stack(z, ABSENT), stack(y), np.array(j)) for k, (z, y, j) in columns.items()}
+                order, judged = np.argsort(positions), [*positions, -1][row.judged(name)]
+                entries = known[match.name] if match else one_off[row.questions[name].type]
+                entries.append((given[name][order], np.array(label)[order], judged))
+
+    def stacked(entries: list[tuple[np.ndarray, np.ndarray, int]]) -> Sample:
+        values, labels, judged = zip(*entries, strict=True)
+        return Sample(stack(values, ABSENT), stack(labels), np.array(judged))
+
+    return {k: stacked(v) for k, v in known.items()}, {k: stacked(v) for k, v in one_off.items()}
 
 
 def _outcomes(sample: Sample, calibration: Calibration, noul: bool) -> Outcomes:

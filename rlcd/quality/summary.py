@@ -13,13 +13,15 @@ _PHRASES = {"worse": "is WORSE than", "unclear": "does NOT clearly beat", "bette
 
 def summary(figures: Mapping[str, Any], max_error: float | None = None) -> str:
     """Describe figures. With `max_error`, also explain each missing calibration or threshold."""
+    notes, folds = figures.get("notes", []), figures.get("folds", 0)
     if not figures["questions"]:
-        return "There were too few rows to hold any out for testing, so nothing was measured."
-    lines = [f"Results on {figures['rows']:,} rows, with 95% intervals", ""]
+        return "\n".join([*notes, "No rows were held out for testing, so nothing was measured."])
+    how = f", cross-validated in {folds} folds" if folds else ""
+    lines = [*notes, f"Results on {figures['rows']:,} rows{how}, with 95% intervals", ""]
     lines.append(_line("", "rows", *_COLUMNS.values()))
     for name, each in figures["questions"].items():
         kind = ", ".join(filter(None, (each["type"], each["readout"])))
-        lines += [f"{name} ({kind})", *_table(each), *_trust(each, max_error), ""]
+        lines += [f"{name} ({kind})", *_table(each), *_trust(each, max_error, folds), ""]
     overall = figures["overall"]
     if len(figures["questions"]) > 1:
         lines += ["All questions", *_table(overall)]
@@ -64,7 +66,7 @@ def _table(figures: Mapping[str, Any]) -> Iterator[str]:
             yield f"  By Brier score, the model {phrase}: {', '.join(names)}."
 
 
-def _trust(figures: Mapping[str, Any], max_error: float | None) -> Iterator[str]:
+def _trust(figures: Mapping[str, Any], max_error: float | None, folds: int) -> Iterator[str]:
     if count := figures["verdict_rows"]:
         yield (
             f"  {count:,} rows have only a verdict. There, losses are for the judged answer, and "
@@ -79,10 +81,9 @@ def _trust(figures: Mapping[str, Any], max_error: float | None) -> Iterator[str]
         error = figures["error_when_acting"] or 0.0
         yield f"  Safe to act on: {figures['coverage']:.1%} of rows, with {error:.1%} error there."
     elif max_error and not figures["calibrated"]:
-        yield (
-            f"  Not marked calibrated: that takes one question on {LEAST_ROWS} calibration rows "
-            f"and {LEAST_ROWS} test rows."
-        )
+        yield f"  Not marked calibrated: that takes one question on {2 * LEAST_ROWS} held-out rows."
+    elif max_error and folds:
+        yield "  No threshold: cross-validated rows prove none. Run `rlcd calibrate` on new rows."
     elif max_error:
         needed = rows_needed(max_error, figures["type"] == "noul")
         yield (
@@ -102,4 +103,4 @@ def _row(title: str, figures: Mapping[str, Any]) -> str:
 
 def _line(title: str, rows: str, accuracy: str, *others: str) -> str:
     rest = "".join(f"{cell:<21}" for cell in others)
-    return f"  {title:<15}{rows:>6}  {accuracy:<18}{rest}".rstrip()
+    return f"  {title:<17}{rows:>6}  {accuracy:<18}{rest}".rstrip()

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcd.errors import InputError, ModelError, at
+from rlcd.model.answering import calibrated_answer
 from rlcd.model.folder import Folder, Manifest
 from rlcd.model.forest import Tokens, Tree
-from rlcd.model.heads import Calibration, Catalogue, Heads, Match, Readout
+from rlcd.model.heads import Catalogue, Heads, Match, Readout
 from rlcd.model.prompt import Renderer
 from rlcd.sampler.scheduler import Job, Scheduler
-from rlcd.schema.answers import Answer, make_answer
+from rlcd.schema.answers import Answer
 from rlcd.schema.content import Content, check_content
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Question, Questions, parse_questions
@@ -32,10 +33,14 @@ class Reading(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The branches for a set of questions. It suits any state."""
+    """The branches for a set of questions. It suits any state.
+
+    `gist` is the branch that tells whether a state is familiar, if any question is a known one.
+    """
 
     branches: list[Tokens]
     readings: dict[str, Reading]
+    gist: int | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Request:
 
     tree: Tree
     readings: dict[str, Reading]
+    gist: int | None = None
 
 
 class Model:
@@ -57,6 +63,7 @@ class Model:
         self.renderer = renderer
         self.heads = heads
         self.scheduler = scheduler
+        self.territory = folder.territory()
         self.adopt(folder.manifest)
 
     def adopt(self, manifest: Manifest) -> None:
@@ -93,12 +100,12 @@ class Model:
         """Choose each question's read-out, or force one. Identical branches are computed once."""
         branches: dict[Tokens, int] = {}
         readings = {}
-        total = 0
+        learned, total = tuple(self.manifest.frame.learned), 0
         for name, question in questions.items():
             match = self._catalogue.find(question)
             chosen = readout or (match.known.readout if match else "open")
             if chosen == "learned" and match:
-                tokens: Tokens = tuple(self.manifest.frame.learned)
+                tokens: Tokens = learned
                 rows = match.rows()
             else:
                 tokens, rows = self.renderer.branch(question)
@@ -106,14 +113,16 @@ class Model:
                 self.renderer.check(0, len(tokens), total)
             branch = branches.setdefault(tokens, len(branches))
             readings[name] = Reading(question, chosen, match, branch, rows)
-        return Plan(list(branches), readings)
+        known = any(each.match for each in readings.values())
+        gist = branches.setdefault(learned, len(branches)) if known else None
+        return Plan(list(branches), readings, gist)
 
     def prepare(self, state: Any, plan: Plan) -> Request:
         """Check and tokenise a state. This does no model work."""
         trunk = self.renderer.trunk(check_content(state, ("state",)))
         lengths = [len(branch) for branch in plan.branches]
         self.renderer.check(len(trunk), max(lengths), sum(lengths))
-        return Request(Tree(trunk, plan.branches), plan.readings)
+        return Request(Tree(trunk, plan.branches), plan.readings, plan.gist)
 
     def requests(
         self, examples: Iterable[Example], readout: Readout | None = None
@@ -145,29 +154,21 @@ class Model:
                 raise ModelError("The model overflowed on this input. Use precision bf16 or fp32.")
         return result
 
+    def is_familiar(self, request: Request, hidden: Sequence[np.ndarray]) -> bool:
+        """Say whether a state is like those that the model was measured on, and no longer."""
+        if request.gist is None or len(request.tree.trunk) > self.manifest.longest_state:
+            return False
+        return self.territory is not None and self.territory.holds(hidden[request.gist])
+
     def answers(self, request: Request, hidden: Sequence[np.ndarray]) -> dict[str, Answer]:
         """Give each question's calibrated answer."""
-        familiar = len(request.tree.trunk) <= self.manifest.longest_state
+        logits, familiar = self.logits(request, hidden), self.is_familiar(request, hidden)
         return {
-            name: self._answer(request.readings[name], logits, familiar)
-            for name, logits in self.logits(request, hidden).items()
+            name: calibrated_answer(
+                self.manifest, each.question, each.match, logits[name], familiar
+            )
+            for name, each in request.readings.items()
         }
-
-    def _answer(self, reading: Reading, logits: np.ndarray, familiar: bool) -> Answer:
-        match = reading.match
-        if match:  # A refit may have come since the request was prepared.
-            match = match._replace(known=self.manifest.questions[match.name])
-        # A subset read through the open read-out is another prompt, so nothing fitted holds for it.
-        if match and (match.whole or reading.readout == "learned"):
-            probabilities = match.known.calibration.apply(logits, match.positions)
-        else:
-            probabilities = Calibration(self.manifest.open_temperature).apply(logits)
-        answer = make_answer(reading.question, probabilities.tolist())
-        calibrated = bool(match and match.whole and match.known.measured and familiar)
-        answer |= {"x_readout": reading.readout, "x_calibrated": calibrated}
-        if match and match.known.thresholds:
-            answer["x_act"] = calibrated and bool(match.known.acts(probabilities))
-        return answer
 
     def _next_batch(self, stream: Iterator[Request]) -> list[Request]:
         batch, room = [], 16 * self.scheduler.backend.pack_tokens

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlcd.data.variation import asides
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Calibration
 from rlcd.progress import bar
-from rlcd.sampler.model import Model, Request
+from rlcd.sampler.model import Model, Reading, Request
 from rlcd.schema.questions import Choice, Noul, Question, Score
 from rlcd.training.lessons import Lesson
 
 _MOST_ROWS = 20_000
+_STRANGERS = 0.5
 _GENERAL: list[Question] = [
     Noul("Does the text ask a question?"),
     Noul("Is money mentioned?"),
@@ -33,8 +35,9 @@ _GENERAL: list[Question] = [
 
 
 class Anchor(NamedTuple):
-    """A branch, rows of the heads, and the starting model's uncalibrated probabilities for them."""
+    """A path, rows of the heads, and the starting model's uncalibrated probabilities for them."""
 
+    trunk: Tokens
     branch: Tokens
     rows: list[int]
     probabilities: tuple[float, ...]
@@ -43,36 +46,44 @@ class Anchor(NamedTuple):
 def find_anchors(
     start: Model, lessons: Sequence[Lesson], kept: Sequence[Question], share: float, seed: int
 ) -> dict[int, list[Anchor]]:
-    """Ask the starting model about some training states, and give its answers by lesson number.
+    """Ask the starting model some questions, and give its answers by the lesson they go with.
 
-    General questions take about `share` of the tokens. Its own questions that the new data does not
-    teach, `kept`, are asked too: learned ones on every row, since they share one branch.
+    General questions take about `share` of the tokens, some about training states and the rest
+    about texts on other subjects. Its own questions that the new data does not teach, `kept`, are
+    asked too: learned ones on every row, since they share one branch.
     """
     random = np.random.default_rng([seed, 1])
     plan = start.plan({str(n): question for n, question in enumerate([*_GENERAL, *kept])})
-    readings = list(plan.readings.items())
-    free = [(name, each) for name, each in readings if each.readout == "learned"]
-    paid = [(name, each) for name, each in readings if each.readout == "open"]
+    free = [each for each in plan.readings.values() if each.readout == "learned"]
+    paid = [each for each in plan.readings.values() if each.readout == "open"]
+    strangers = [start.renderer.trunk(text) for text in asides()]
     budget = share * sum(lesson.size for lesson in lessons)
     numbers, requests = [], []
+
+    def ask(number: int, trunk: Tokens, asked: list[Reading]) -> None:
+        used = sorted({each.branch for each in asked})
+        local = {str(n): r._replace(branch=used.index(r.branch)) for n, r in enumerate(asked)}
+        numbers.append(number)
+        requests.append(Request(Tree(trunk, [plan.branches[b] for b in used]), local))
+
     for number in random.permutation(len(lessons))[:_MOST_ROWS].tolist():
-        trunk, asked = lessons[number].trunk, list(free)
-        name, reading = paid[random.integers(len(paid))]
-        cost = len(plan.branches[reading.branch])
-        if budget >= cost and len(trunk) + cost <= start.renderer.limit:
-            budget -= cost
-            asked.append((name, reading))
-        if asked:
-            used = sorted({each.branch for _, each in asked})
-            local = {name: each._replace(branch=used.index(each.branch)) for name, each in asked}
-            numbers.append(number)
-            requests.append(Request(Tree(trunk, [plan.branches[b] for b in used]), local))
+        own = lessons[number].trunk
+        trunk = strangers[random.integers(len(strangers))] if random.random() < _STRANGERS else own
+        drawn = [paid[n] for n in random.choice(len(paid), 1 if trunk is own else 2, False)]
+        lengths = [len(plan.branches[each.branch]) for each in drawn]
+        cost = sum(lengths) + (0 if trunk is own else len(trunk))
+        if budget < cost or len(trunk) + max(lengths) > start.renderer.limit:
+            drawn, cost = [], 0
+        budget -= cost
+        if asked := free + (drawn if trunk is own else []):
+            ask(number, own, asked)
+        if drawn and trunk is not own:
+            ask(number, trunk, drawn)
     anchors = defaultdict(list)
     passes = bar("Anchoring", len(requests), iterable=start.run(requests))
     for number, (request, hidden) in zip(numbers, passes, strict=True):
         for name, logits in start.logits(request, hidden).items():
             reading, believed = request.readings[name], tuple(Calibration().apply(logits))
-            anchors[number].append(
-                Anchor(request.tree.branches[reading.branch], reading.rows, believed)
-            )
+            branch = request.tree.branches[reading.branch]
+            anchors[number].append(Anchor(request.tree.trunk, branch, reading.rows, believed))
     return dict(anchors)

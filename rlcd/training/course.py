@@ -1,29 +1,29 @@
-"""Everything that is settled before any weights load: rows, questions, settings and steps."""
+"""A course: the rows, questions, settings and steps of a run."""
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rlcd.data.examples import Columns, read_training_data
-from rlcd.data.outcomes import Verify, as_complete, awaits_verdict, with_verifier
-from rlcd.data.split import Split, default_holdout, split
-from rlcd.errors import InputError
-from rlcd.model.device import choose_device, describe_device
-from rlcd.model.folder import Folder, check_destination
+from rlcd.data.examples import Columns
+from rlcd.data.split import Split
+from rlcd.model.device import describe_device
+from rlcd.model.folder import Folder, Manifest
 from rlcd.model.heads import KnownQuestion, Readout
-from rlcd.model.syllabus import gather_questions
-from rlcd.quality.fitting import keep_evidence
+from rlcd.model.prompt import Renderer
+from rlcd.model.syllabus import with_priors
+from rlcd.sampler.loading import load_folder
+from rlcd.sampler.model import Model
 from rlcd.training.costs import Costs
-from rlcd.training.defaults import Settings, choose_settings, default_base
-from rlcd.training.lessons import Lesson, make_lessons
+from rlcd.training.defaults import Settings
+from rlcd.training.lessons import Lesson
 from rlcd.training.recipe import Recipe
 from rlcd.training.schedule import Schedule
 
-OVERWRITE_HINT = "overwrite=true"
 # These change how a run is carried out, but not what it learns.
 _INCIDENTAL = {"out", "overwrite", "data", "pack_tokens", "gradient_checkpointing", "compile"}
 _INCIDENTAL |= {"eval_steps", "save_steps", "report_to", "baseline_rows", "max_error"}
@@ -33,6 +33,7 @@ _INCIDENTAL |= {"eval_steps", "save_steps", "report_to", "baseline_rows", "max_e
 class Course:
     """A checked plan for a run. `taught` names the known questions that its rows label.
 
+    `lessons` are the training rows as tokens, and `folds`, when cross-validating, the fold of each.
     `watched` holds the calibration rows whose loss is logged every `eval_steps`.
     """
 
@@ -41,19 +42,69 @@ class Course:
     out: Path
     device: torch.device
     start: Folder
+    renderer: Renderer
     costs: Costs
     columns: Columns
+    look: str
     rows: Split
-    unlabelled: int
+    folds: list[int]
     known: dict[str, KnownQuestion]
     taught: set[str]
-    schedule: Schedule
+    lessons: list[Lesson]
     watched: list[Lesson]
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """Its steps."""
+        return Schedule(
+            self.lessons,
+            self.renderer,
+            epochs=self.settings.epochs,
+            batch_tokens=self.settings.batch_tokens,
+            open_share=self.settings.open_share,
+            seed=self.recipe.seed,
+        )
 
     @property
     def steps(self) -> int:
         """The number of optimiser steps."""
         return min(len(self.schedule), self.recipe.max_steps or len(self.schedule))
+
+    def fold(self, number: int) -> "Course":
+        """Give the course that tests on one fold, and trains on all the other rows."""
+        rows = list(zip(self.rows.train, self.lessons, self.folds, strict=True))
+        train = [row for row, _, fold in rows if fold != number]
+        return replace(
+            self,
+            recipe=self.recipe.model_copy(update={"report_to": []}),
+            rows=Split(train, [], [row for row, _, fold in rows if fold == number]),
+            folds=[],
+            known=with_priors(self.known, train),
+            lessons=[lesson for _, lesson, fold in rows if fold != number],
+        )
+
+    def manifest(self) -> Manifest:
+        """Describe the trained model, as it is before any calibration."""
+        start, method = self.start.manifest, self.settings.method
+        return Manifest(
+            base=self.start.origin if start.weights == "full" and method != "full" else start.base,
+            frame=start.frame,
+            weights="adapter" if method == "lora" else "qlora" if method == "qlora" else "full",
+            questions=self.known,
+            columns=self.columns,
+            open_temperatures=start.open_temperatures,
+            longest_state=max(len(lesson.trunk) for lesson in self.lessons),
+        )
+
+    def load(self, model: Folder | Path) -> Model:
+        """Load a model on this run's device, in its precision."""
+        opened = model if isinstance(model, Folder) else Folder.open(model)
+        return load_folder(opened, self.device.type, self.settings.precision)
+
+    def load_start(self, device: torch.device) -> Model:
+        """Load the starting model as training holds it."""
+        quantise = self.settings.method == "qlora"
+        return load_folder(self.start, str(device), self.settings.precision, quantise=quantise)
 
     def resolved(self) -> dict[str, Any]:
         """Give the recipe with every choice filled in."""
@@ -63,8 +114,8 @@ class Course:
         """Name the folder for checkpoints. Only the same run on the same rows gets the same one."""
         settings = {key: value for key, value in self.resolved().items() if key not in _INCIDENTAL}
         digest = hashlib.sha256(json.dumps([settings, self.start.origin.revision]).encode())
-        digest.update(repr(self.known).encode())
-        for lesson in self.schedule.lessons:
+        digest.update(repr((self.known, self.folds)).encode())
+        for lesson in self.lessons:
             digest.update(bytes(lesson.trunk))
             digest.update(
                 repr([(t.rows or t.question.key, *y) for t, *y in lesson.labels]).encode()
@@ -76,7 +127,7 @@ class Course:
         settings = self.settings
         if not settings.gradient_checkpointing:
             return "Set gradient_checkpointing=true."
-        longest = max(lesson.size for lesson in self.schedule.lessons)
+        longest = max(lesson.size for lesson in self.lessons)
         if (half := min(settings.pack_tokens, settings.batch_tokens) // 2) >= longest:
             return f"Set pack_tokens={half}."
         if settings.method != "qlora":
@@ -85,100 +136,26 @@ class Course:
 
     def describe(self) -> str:
         """Say what was found and chosen."""
-        rows = self.rows
+        rows, folds = self.rows, self.recipe.folds
         lines = [
-            f"Rows: {len(rows.train):,} to train, {len(rows.calibration):,} to calibrate and "
-            f"{len(rows.test):,} to test."
+            self.look,
+            f"Split: all {len(rows.train):,} rows are cross-validated in {folds} folds."
+            if folds
+            else f"Split: {len(rows.train):,} rows to train, {len(rows.calibration):,} to "
+            f"calibrate and {len(rows.test):,} to test.",
+            f"Base: {self.recipe.base} on {describe_device(self.device)}",
         ]
-        if self.unlabelled:
-            lines.append(f"Left out: {self.unlabelled:,} rows that have no label.")
-        if self.columns.state:
-            lines.append(f"State: {', '.join(self.columns.state)}")
-        asked = {name: each.question for name, each in self.known.items()}
-        kinds = [
-            f"{name} (noul)" if q.type == "noul" else f"{name} ({q.type} of {len(q.options)})"
-            for name, q in asked.items()
-        ]
-        lines.append(f"Questions: {', '.join(kinds) or 'none recurs, so all are open'}")
-        lines.append(f"Base: {self.recipe.base} on {describe_device(self.device)}")
-        chosen = {"holdout": self.recipe.holdout, "readout": self.recipe.readout}
-        chosen |= asdict(self.settings)
+        chosen = {"readout": self.recipe.readout} | asdict(self.settings)
         lines.append("Settings: " + " ".join(f"{k}={str(v).lower()}" for k, v in chosen.items()))
         lines.append(f"Steps: {self.steps:,}")
         return "\n".join(lines)
 
 
-def plan_course(recipe: Recipe, source: Any = None, verify: Verify | None = None) -> Course:
-    """Read and check everything. `source` holds the rows, if the recipe does not name them."""
-    if verify and recipe.reward == "rps":
-        raise InputError("reward=rps needs whole labels, which verify does not give. Use brier.")
-    if verify:
-        recipe = recipe.model_copy(update={"gradient": "sampled"})
-    if source is None and recipe.data is None:
-        raise InputError("This recipe names no data. Add data=FILE.")
-    name = Path(recipe.data or "model").name.partition(".")[0]
-    out = Path(recipe.out or Path("checkpoints", name)).expanduser().absolute()
-    check_destination(out, recipe.overwrite, OVERWRITE_HINT)
-    device = choose_device(recipe.device or "auto")
-    # A default base has no questions to offer, so a bad file is reported before any download.
-    start = Folder.open(recipe.base) if recipe.base else None
-    examples, columns = read_training_data(
-        recipe.data if source is None else source,
-        recipe.label,
-        recipe.state,
-        recipe.questions,
-        start.manifest.asked if start else None,
-        unlabelled=bool(verify),
-    )
-    examples = as_complete(examples) if recipe.complete_feedback else examples
-    if verify:
-        examples = [with_verifier(example, verify) for example in examples]
-    start = start or Folder.open(default_base(device))
-    labelled = [example for example in examples if example.labels]
-    if not labelled:
-        raise InputError(f"{recipe.data or 'The data'}: no row has a label.")
-    holdout = round(default_holdout(len(labelled)), 4) if recipe.holdout is None else recipe.holdout
-    rows = keep_evidence(split(labelled, holdout, start.trained_rows()))
-    readout: Readout = "open" if recipe.readout == "open" else "learned"
-    known, taught = gather_questions(rows.train, start.manifest.questions, readout)
+def first_readout(recipe: Recipe) -> Readout:
+    """Give the read-out that recurring questions train through."""
+    return "open" if recipe.readout == "open" else "learned"
 
-    renderer, costs = start.renderer(), Costs(start.config())
-    lessons = make_lessons(rows.train, known, renderer)
-    make_lessons(rows.calibration + rows.test, known, renderer)  # To refuse a long row now.
-    watched = [row for row in rows.calibration if recipe.eval_steps and not awaits_verdict(row)]
-    settings = choose_settings(recipe, lessons, start, costs, device)
-    schedule = Schedule(
-        lessons,
-        renderer,
-        epochs=settings.epochs,
-        batch_tokens=settings.batch_tokens,
-        open_share=settings.open_share,
-        seed=recipe.seed,
-    )
-    data = recipe.data
-    if data and Path(data).is_file():
-        data = str(Path(data).resolve())
-    found: dict[str, Any] = {
-        "data": data,
-        "base": start.origin.name,
-        "holdout": holdout,
-        "device": device.type,
-    }
-    if isinstance(recipe.questions, dict):
-        asked = labelled[0].questions
-        found["questions"] = {name: question.to_json() for name, question in asked.items()}
-    return Course(
-        recipe=recipe.model_copy(update=found),
-        settings=settings,
-        out=out,
-        device=device,
-        start=start,
-        costs=costs,
-        columns=columns if columns.state else start.manifest.columns,
-        rows=rows,
-        unlabelled=len(examples) - len(labelled),
-        known=known,
-        taught=taught,
-        schedule=schedule,
-        watched=make_lessons(watched, known, renderer),
-    )
+
+def report_beside(out: Path) -> Path:
+    """Name a model's report. It quotes rows, so it stays out of the folder."""
+    return out.with_name(f"{out.name}.report.html")

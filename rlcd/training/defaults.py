@@ -68,7 +68,7 @@ def choose_settings(
     method, rank = _method(recipe, start, fits("lora", max(2048, longest), True) or cpu)
     epochs = min(10, max(1, round(250 / math.sqrt(rows))))
     if cpu:
-        epochs = min(epochs, max(2, _CPU_TOKENS // tokens))
+        epochs = min(epochs, max(2, _CPU_TOKENS // (tokens * (recipe.folds or 1))))
     epochs = recipe.epochs or epochs
     # Small data takes small steps, so that there are enough of them. Large data can take larger.
     batch_rows = max(2.0, min(rows / 40, max(32.0 if rows > 4000 else 16.0, math.sqrt(rows) / 4)))

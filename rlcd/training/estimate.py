@@ -8,16 +8,17 @@ from rlcd.training.costs import GB, device_memory
 from rlcd.training.course import Course
 from rlcd.training.defaults import fsdp_shards
 
-# Training was measured at about this share of the matrix-multiply ceiling, on a CPU and an H100.
+# Training reaches roughly this share of the matrix-multiply ceiling.
 _EFFICIENCY = 0.35
 
 
 def estimate(course: Course) -> str:
     """Describe a run's costs. It times one matrix product, and loads no weights."""
-    settings, costs, lessons = course.settings, course.costs, course.schedule.lessons
+    settings, costs, lessons = course.settings, course.costs, course.lessons
     extra = 1 + settings.open_share + settings.kl_share
     epoch, longest = sum(each.size for each in lessons), max(each.size for each in lessons)
     tokens = epoch * extra * settings.epochs * course.steps / len(course.schedule)
+    tokens *= course.recipe.folds or 1  # The folds and the last run see each row that often.
     pack = int(extra * max(longest, min(settings.pack_tokens, settings.batch_tokens)))
     checkpointing = settings.gradient_checkpointing
     memory = costs.memory(settings.method, settings.precision, pack, checkpointing, fsdp_shards())

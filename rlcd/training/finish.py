@@ -5,36 +5,42 @@ All of it runs on the saved weights through the sampler, so what is measured is 
 
 from collections.abc import Sequence
 from pathlib import Path
-
-import torch
+from typing import Any, NamedTuple
 
 from rlcd.data.outcomes import awaits_verdict, judge
 from rlcd.data.split import Split
 from rlcd.errors import TooLongError
-from rlcd.model import folder
+from rlcd.model.folder import Manifest
+from rlcd.model.heads import Readout
+from rlcd.model.territory import Territory
 from rlcd.quality.baselines import constant_answers, tfidf_answers
 from rlcd.quality.figures import Answers, measure
-from rlcd.quality.fitting import LEAST_ROWS, choose_readouts, refit, run_rows
-from rlcd.quality.summary import model_card, summary
-from rlcd.sampler.loading import load_folder
+from rlcd.quality.fitting import LEAST_ROWS, choose_readouts
+from rlcd.quality.refitting import logits_of, refit, run_rows
 from rlcd.sampler.model import Model
 from rlcd.schema.examples import Example, state_hash
 from rlcd.training.course import Course
 
-_TRIAL_TOKENS = {"cpu": 30_000, "mps": 100_000, "cuda": 2_000_000}
+READOUTS: tuple[Readout, ...] = ("learned", "open")
+TRIAL_TOKENS = {"cpu": 30_000, "mps": 100_000, "cuda": 2_000_000}
+"""About a quarter of a minute's work on each kind of device."""
 
 
-def load_start(course: Course, device: torch.device) -> Model:
-    """Load the model that training starts from."""
-    quantise = course.settings.method == "qlora"
-    return load_folder(course.start, str(device), course.settings.precision, quantise=quantise)
+class Findings(NamedTuple):
+    """What held-out rows decided for a model, and its figures on the rows that measured it."""
+
+    manifest: Manifest
+    territory: Territory | None
+    rows: Sequence[Example]
+    answers: Answers
+    figures: dict[str, Any]
 
 
-def finish(course: Course, path: Path, history: list[dict[str, float]]) -> str:
-    """Complete the model folder at `path`, and give its summary."""
+def finish(course: Course, path: Path) -> Findings:
+    """Fit and measure the model at `path` on the course's held-out rows."""
     recipe, rows = course.recipe, course.rows
     started = _start_answers(course)
-    model = load_folder(folder.Folder.open(path), course.device.type, course.settings.precision)
+    model = course.load(path)
     rows = Split(
         rows.train, _with_verdicts(model, rows.calibration), _with_verdicts(model, rows.test)
     )
@@ -44,21 +50,37 @@ def finish(course: Course, path: Path, history: list[dict[str, float]]) -> str:
         "TF-IDF": tfidf_answers(rows, course.known),
     }
     if recipe.readout == "auto" and course.taught:
-        trial = _sample(model, rows.calibration, len(rows.calibration), course.device)
-        model.adopt(choose_readouts(model, trial, course.taught))
-    answers = [model.answers(*each) for each in refit(model, rows, recipe.max_error)]
-    figures = measure(rows.test, answers, baselines) | {"history": history}
-    folder.write_manifest(path, model.manifest)
-    card = model_card(course.out.name, model.manifest, figures)
-    folder.write_record(path, course.resolved(), figures, card)
-    return summary(figures, recipe.max_error)
+        trial = open_sample(model, rows.calibration, tokens=TRIAL_TOKENS[course.device.type])
+        tried = {k: logits_of(model, run_rows(model, trial, f"Trying {k}", k)) for k in READOUTS}
+        model.adopt(choose_readouts(model.manifest, trial, tried, course.taught))
+    answers = refit(model, rows, recipe.max_error)
+    figures = measure(rows.test, answers, baselines)
+    return Findings(model.manifest, model.territory, rows.test, answers, figures)
+
+
+def open_sample(
+    model: Model, rows: Sequence[Example], most: int | None = None, tokens: int | None = None
+) -> list[Example]:
+    """Draw rows that fit the open read-out, up to about a number of rows or of tokens."""
+    chosen: list[Example] = []
+    spent = 0
+    for row in sorted(rows, key=lambda row: state_hash(row.state)):
+        try:
+            [request] = model.requests([row], "open")
+        except TooLongError:
+            continue
+        spent += request.tree.size
+        if len(chosen) == most or (tokens and spent > tokens and len(chosen) >= LEAST_ROWS):
+            break
+        chosen.append(row)
+    return chosen
 
 
 def _with_verdicts(model: Model, rows: list[Example]) -> list[Example]:
     """Have the verifier, if there is one, judge the model's likeliest answers."""
     if not any(map(awaits_verdict, rows)):
         return rows
-    logits = (model.logits(*each) for each in run_rows(model, rows, "Verifying"))
+    logits = logits_of(model, run_rows(model, rows, "Verifying"))
     return [
         judge(row, {name: int(each.argmax()) for name, each in answers.items()})
         for row, answers in zip(rows, logits, strict=True)
@@ -69,27 +91,8 @@ def _start_answers(course: Course) -> Answers:
     """Give the starting model's answers on a sample of the test rows, and none on the others."""
     if not (course.recipe.baseline_rows and course.rows.test):
         return []
-    start = load_start(course, course.device)
-    rows = _sample(start, course.rows.test, course.recipe.baseline_rows, None)
+    start = course.load_start(course.device)
+    rows = open_sample(start, course.rows.test, most=course.recipe.baseline_rows)
     passes = run_rows(start, rows, "Trying the starting model")
     found = {id(row): start.answers(*each) for row, each in zip(rows, passes, strict=True)}
     return [found.get(id(row), {}) for row in course.rows.test]
-
-
-def _sample(
-    model: Model, rows: Sequence[Example], most: int, device: torch.device | None
-) -> list[Example]:
-    """Draw rows that fit the open read-out; given a device, only as many as are quick on it."""
-    chosen: list[Example] = []
-    tokens = 0
-    for row in sorted(rows, key=lambda row: state_hash(row.state)):
-        try:
-            [request] = model.requests([row], "open")
-        except TooLongError:
-            continue
-        tokens += request.tree.size
-        slow = device is not None and tokens > _TRIAL_TOKENS[device.type]
-        if len(chosen) == most or (slow and len(chosen) >= LEAST_ROWS):
-            break
-        chosen.append(row)
-    return chosen

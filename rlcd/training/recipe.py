@@ -31,12 +31,20 @@ class Recipe(BaseModel):
     label: _Names = []
     state: _Names = []
     questions: str | dict[str, Any] | None = None
+    group: str | None = None
     complete_feedback: bool = False
     base: str | None = None
     out: str | None = None
     overwrite: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
+    mixture: dict[str, _Positive] = {}
+    calibration_tasks: _Names = []
+    mixture_rows: _Count = 20_000
+    context_words: Annotated[int, Field(ge=0)] = 150
+
+    folds: Annotated[int, Field(ge=0, le=20)] | None = None
+    fine_tune: bool | None = None
     holdout: Annotated[float, Field(ge=0, le=0.9)] | None = None
     readout: Literal["auto", "learned", "open"] = "auto"
     max_error: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -75,13 +83,13 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
-    """Read `key=value` words. Values stay text, for the recipe to convert, but for lists."""
+    """Read `key=value` words. But for lists and maps, values stay text for the recipe to read."""
     settings = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not equals or key.startswith("-"):
             raise InputError(f"{word!r} is not an option of this command, nor a key=value setting.")
-        settings[key] = _parse_yaml(word, value) if value.startswith("[") else value
+        settings[key] = _parse_yaml(word, value) if value.startswith(("[", "{")) else value
     return settings
 
 

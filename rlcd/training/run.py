@@ -3,35 +3,26 @@
 import os
 import shutil
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from accelerate.state import AcceleratorState
-from transformers import TrainingArguments, set_seed
-from transformers.trainer_utils import get_last_checkpoint
 
 from rlcd.data.outcomes import Verify
-from rlcd.errors import InputError, RlcdError
+from rlcd.data.tasks import credits
+from rlcd.errors import RlcdError
 from rlcd.model import folder
-from rlcd.model.device import DTYPES, release_memory
-from rlcd.model.syllabus import extend_heads
-from rlcd.model.weights import load_weights
 from rlcd.progress import say
+from rlcd.quality.report import write_report
+from rlcd.quality.summary import model_card, summary
 from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
 from rlcd.sampler.model import Model
-from rlcd.schema.examples import state_hash
-from rlcd.training.adapting import make_trainable, save_backbone
-from rlcd.training.anchors import find_anchors
-from rlcd.training.course import OVERWRITE_HINT, Course, plan_course
-from rlcd.training.defaults import fsdp_shards
-from rlcd.training.finish import finish, load_start
-from rlcd.training.policy import Objective, Policy
+from rlcd.training.course import Course, report_beside
+from rlcd.training.finish import Findings, finish
+from rlcd.training.planning import OVERWRITE_HINT, plan_course
 from rlcd.training.recipe import make_recipe
-from rlcd.training.trainer import ForestTrainer
-from rlcd.training.watch import Watch
+from rlcd.training.tuning import Tuned
+from rlcd.training.validation import Trial
 
 
 def train(source: Any, *, verify: Verify | None = None, **settings: Any) -> Model | None:
@@ -54,135 +45,42 @@ def train(source: Any, *, verify: Verify | None = None, **settings: Any) -> Mode
 
 def run_course(course: Course) -> bool:
     """Carry out a plan, resuming it if it was cut short. Says whether this process saved it."""
-    workspace = course.workspace()
-    args = _arguments(course, workspace)
-    if args.should_save:
+    workspace, main = course.workspace(), os.environ.get("RANK", "0") == "0"
+    if main:
         say(course.describe())
     try:
-        trainer = _fit(course, args)
-        state = trainer.final_state()
-        if not args.should_save:
+        trial = Trial(course, workspace) if course.folds else None
+        tuned = Tuned(course, workspace) if trial is None or trial.tunes else None
+        if not main:
             return False
         with folder.writing(course.out, course.recipe.overwrite, OVERWRITE_HINT) as draft:
-            _write_weights(course, trainer.accelerator.unwrap_model(trainer.model), state, draft)
-            history = trainer.state.log_history
-            trainer.accelerator.free_memory()
-            del trainer, state
-            release_memory()
-            text = finish(course, draft, history)
+            if tuned:
+                tuned.write(draft)
+            found = trial.finish(draft) if trial else finish(course, draft)
+            figures = _record(course, draft, found, tuned.history if tuned else [])
     except torch.OutOfMemoryError:
         raise RlcdError(f"The device ran out of memory. {course.memory_advice()}") from None
-    shutil.rmtree(workspace)
+    shutil.rmtree(workspace, ignore_errors=True)
     with suppress(OSError):  # Other unfinished runs stay.
         workspace.parent.rmdir()
-    print(text)
+    print(summary(figures, course.recipe.max_error))
     say(f"Saved the model to {course.out}")
+    report = report_beside(course.out)
+    write_report(report, course.out.name, found.rows, found.answers, figures, found.manifest)
+    say(f"Saved the report to {report}")
     return True
 
 
-def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
-    recipe, settings, schedule = course.recipe, course.settings, course.schedule
-    kept = [each.question for name, each in course.known.items() if name not in course.taught]
-    # Loading the starting model as it would be served also puts it through the self-check.
-    start = load_start(course, args.device)
-    schedule.anchors = find_anchors(start, schedule.lessons, kept, settings.kl_share, recipe.seed)
-    del start
-    release_memory()
-
-    dtype, quantise = DTYPES[settings.precision], settings.method == "qlora"
-    model, heads = load_weights(
-        course.start,
-        torch.float32 if settings.method == "full" else dtype,
-        torch.device("cpu") if fsdp_shards() > 1 and not quantise else args.device,
-        quantise=quantise,
-        trainable=True,
-    )
-    set_seed(recipe.seed)
-    model = make_trainable(
-        model,
-        settings.method,
-        settings.lora_rank,
-        settings.gradient_checkpointing,
-        settings.compile,
-    )
-    random = np.random.default_rng(recipe.seed)
-    samples = recipe.samples if recipe.gradient == "sampled" else 0
-    trainer = ForestTrainer(
-        Policy(model, extend_heads(heads, course.known), dtype),
-        args,
-        schedule,
-        [schedule.item(lesson, random) for lesson in course.watched],
-        Objective(settings.reward, samples, recipe.kl_weight),
-        settings.pack_tokens,
-        settings.head_learning_rate,
-    )
-    trainer.add_callback(watch := Watch(trainer.accelerator))
-    checkpoint = get_last_checkpoint(args.output_dir)
-    if checkpoint and args.should_save:
-        say(f"Resuming from {checkpoint}")
-    with watch.catching_signals():
-        trainer.train(resume_from_checkpoint=checkpoint)
-    if watch.stopped:
-        raise RlcdError(
-            f"Stopped at step {trainer.state.global_step:,} of {course.steps:,}, and saved. "
-            "Run the same command to go on."
-        )
-    return trainer
-
-
-def _arguments(course: Course, workspace: Path) -> TrainingArguments:
-    recipe, settings = course.recipe, course.settings
-    for logger in recipe.report_to:
-        if not find_spec(logger):
-            raise InputError(f"report_to={logger} needs that package: pip install {logger}")
-    if "tensorboard" in recipe.report_to:  # Its default place is deleted with the checkpoints.
-        os.environ["TENSORBOARD_LOGGING_DIR"] = f"{course.out}.logs"
-    if not torch.distributed.is_initialized():  # An earlier run in this process fixed its device.
-        AcceleratorState._reset_state(reset_partial_state=True)
-    args = TrainingArguments(
-        output_dir=str(workspace),
-        run_name=course.out.name,
-        max_steps=course.steps,
-        learning_rate=settings.learning_rate,
-        warmup_steps=course.steps // 16,
-        max_grad_norm=recipe.max_grad_norm,
-        bf16=settings.precision == "bf16",
-        fp16=settings.precision == "fp16",
-        use_cpu=course.device.type == "cpu",
-        seed=recipe.seed,
-        eval_strategy="steps" if course.watched else "no",
-        eval_steps=recipe.eval_steps,
-        save_strategy="steps" if recipe.save_steps else "no",
-        save_steps=recipe.save_steps or course.steps,
-        logging_steps=max(1, course.steps // 50),
-        logging_nan_inf_filter=False,
-        report_to=recipe.report_to or "none",
-        disable_tqdm=True,
-        ddp_find_unused_parameters=False,
-        ddp_broadcast_buffers=False,
-    )
-    args._n_gpu = min(args.n_gpu, 1)  # Several cards take several processes, not DataParallel.
-    return args
-
-
-def _write_weights(course: Course, policy: Policy, state: dict[str, Any], path: Path) -> None:
-    start, method = course.start, course.settings.method
-    backbone = {k.removeprefix("backbone."): v for k, v in state.items() if "backbone." in k}
-    save_backbone(policy.backbone, backbone, path, DTYPES[course.settings.precision])
-    if method == "full":
-        start.tokenizer().save_pretrained(path)
-    own_weights = start.manifest.weights == "full" and method != "full"
-    longest = max(len(lesson.trunk) for lesson in course.schedule.lessons)
-    manifest = folder.Manifest(
-        base=start.origin if own_weights else start.manifest.base,
-        frame=start.manifest.frame,
-        weights="adapter" if method == "lora" else "qlora" if method == "qlora" else "full",
-        questions=course.known,
-        columns=course.columns,
-        open_temperature=start.manifest.open_temperature,
-        longest_state=longest,
-    )
-    folder.write_manifest(path, manifest)
-    folder.write_heads(path, policy.heads(state))
-    hashes = {state_hash(row.state) for row in course.rows.train}
-    folder.write_trained_rows(path, hashes | start.trained_rows())
+def _record(
+    course: Course, path: Path, found: Findings, history: list[dict[str, float]]
+) -> dict[str, Any]:
+    recipe = course.recipe
+    notes = [
+        *found.figures.get("notes", []),
+        *credits([*recipe.mixture, *recipe.calibration_tasks]),
+    ]
+    figures = found.figures | {"notes": notes, "history": history}
+    folder.write_manifest(path, found.manifest, found.territory)
+    card = model_card(course.out.name, found.manifest, figures)
+    folder.write_record(path, course.resolved(), figures, card)
+    return figures

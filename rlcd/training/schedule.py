@@ -64,12 +64,8 @@ class Schedule:
         open_share: float,
         seed: int,
     ) -> None:
-        self.lessons, self.renderer, self.open_share, self.seed = (
-            lessons,
-            renderer,
-            open_share,
-            seed,
-        )
+        self.lessons, self.renderer = lessons, renderer
+        self.open_share, self.seed = open_share, seed
         self.anchors: Mapping[int, Sequence[Anchor]] = {}
         sizes = np.array([lesson.size for lesson in lessons])
         count = min(len(lessons), math.ceil(sizes.sum() / batch_tokens))
@@ -89,8 +85,10 @@ class Schedule:
         rows = self._steps[number].tolist()
         lessons = [self.lessons[row] for row in rows]
         items = [self.item(lesson, random) for lesson in lessons]
-        for row, item in zip(rows, items, strict=True):
-            for tokens, head_rows, belief in self.anchors.get(row, ()):
+        by_trunk = {id(item.trunk): item for item in items}
+        for row in rows:
+            for trunk, tokens, head_rows, belief in self.anchors.get(row, ()):
+                item = by_trunk.setdefault(id(trunk), Item(trunk))
                 item.targets.append(Target(item.branch(tokens), head_rows, belief, anchor=True))
         # Some learned labels also go through the open read-out, to keep that working.
         budget = self.open_share * sum(lesson.size for lesson in lessons)
@@ -110,7 +108,7 @@ class Schedule:
                 break
             budget -= len(branch.tokens)
             _add_open(item, topic, label, None, order, branch)
-        return items
+        return list(by_trunk.values())
 
     def item(self, lesson: Lesson, random: np.random.Generator) -> Item:
         """Give a lesson's labels, each through its own read-out."""

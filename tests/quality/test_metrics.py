@@ -55,11 +55,11 @@ def test_calibration_recovers_a_temperature_and_offsets(verdicts):
     assert fitted.offsets == pytest.approx([0.6, 0.0, -0.6], abs=0.1)
 
 
-def test_a_few_rows_lean_on_the_other_questions_and_get_no_offsets():
+def test_a_few_rows_lean_on_the_other_questions():
     many = Sample(*drawn(2000, Calibration(3.0)), np.full(2000, -1))
     few = Sample(np.array([[1.0, 0, 0]] * 3), np.eye(3)[[0, 0, 0]], np.full(3, -1))
     fitted = fit_calibration({"many": many, "few": few}, 0.2)["few"]
-    assert 2 < fitted.temperature < 3.5 and fitted.offsets is None
+    assert 2 < fitted.temperature < 3.5 and max(map(abs, fitted.offsets)) < 0.1
     assert 0.2 < fit_calibration({"few": few}, 0.2)["few"].temperature < 1
 
 

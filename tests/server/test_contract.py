@@ -63,7 +63,7 @@ def test_a_pinned_name_follows_content_and_not_place_or_date(folder, tmp_path):
 
     first = pinned(rlcd.load(folder, device="cpu"))
     assert pinned(copy, created="2001-01-01") == first
-    assert pinned(copy, open_temperature=2.0) != first
+    assert pinned(copy, open_temperatures={"noul": 2.0}) != first
 
 
 def test_replacing_the_served_model_changes_every_path(model, folder):

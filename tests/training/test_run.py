@@ -78,7 +78,7 @@ def test_questions_that_differ_by_row_train_through_the_open_read_out(base, tmp_
     assert model.questions == {}
     answer = model.decide("row 999", row(999)["questions"])["pick"]
     assert (answer["x_readout"], answer["x_calibrated"]) == ("open", False)
-    assert model.manifest.open_temperature != 1
+    assert model.manifest.open_temperatures["choice"] != 1
 
 
 @pytest.mark.parametrize("kind", ["DataFrame", "Dataset"])
@@ -122,14 +122,16 @@ def test_evaluating_between_qlora_steps_changes_nothing(base, small, tmp_path):
 
 def test_every_shipped_recipe_takes_two_steps_on_its_family(base, small, tmp_path):
     recipes = shipped_recipes()
-    assert set(recipes) == {"quickstart", "rlcd", *SHAPES}
+    assert set(recipes) == {"quickstart", "rlcd", "general", "general-cpu", *SHAPES}
     for name, path in recipes.items():
         assert path.read_text().startswith(f"# rlcd train {name}")
         assert "GB" in path.read_text()
         family = SHAPES[name]["model_type"] if name in SHAPES else "llama"
         data = {} if make_recipe(name, {}).data else {"data": small}
+        if name.startswith("general"):
+            data = {"data": toy.copies(tmp_path / "copies"), "mixture_rows": 200}
         out = tmp_path / name
-        rlcd.train(name, base=base(family), out=out, max_steps=2, baseline_rows=0, **data)
+        rlcd.train(name, base=base(family), out=out, max_steps=2, baseline_rows=0, folds=0, **data)
         assert Folder.open(out).figures()["history"][-1]["step"] == 2
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rlcd
-from rlcd.training.course import plan_course
+from rlcd.training.planning import plan_course
 from rlcd.training.recipe import make_recipe, parse_overrides
 from rlcd.training.schedule import Item, share_out
 from tests import toy

@@ -1,0 +1,145 @@
+"""Reading and checking everything for a run, before any weights load."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rlcd.data.examples import Columns, read_training_data
+from rlcd.data.look import first_look
+from rlcd.data.mixture import mix
+from rlcd.data.outcomes import Verify, as_complete, awaits_verdict, with_verifier
+from rlcd.data.split import Split, are_few, deal, default_holdout, split
+from rlcd.errors import InputError
+from rlcd.model.device import choose_device
+from rlcd.model.folder import Folder, check_destination
+from rlcd.model.syllabus import gather_questions
+from rlcd.quality.fitting import keep_evidence
+from rlcd.quality.report import check_report_path
+from rlcd.schema.examples import Example
+from rlcd.training.costs import Costs
+from rlcd.training.course import Course, first_readout, report_beside
+from rlcd.training.defaults import choose_settings, default_base
+from rlcd.training.lessons import make_lessons
+from rlcd.training.recipe import Recipe
+
+OVERWRITE_HINT = "overwrite=true"
+_FOLDS = 3
+
+
+def plan_course(recipe: Recipe, source: Any = None, verify: Verify | None = None) -> Course:
+    """Settle a run. `source` holds the rows, if the recipe does not name them."""
+    _check(recipe, source, verify)
+    name = "general" if recipe.mixture else Path(recipe.data or "model").name.partition(".")[0]
+    out = Path(recipe.out or Path("checkpoints", name)).expanduser().absolute()
+    check_destination(out, recipe.overwrite, OVERWRITE_HINT)
+    check_report_path(report_beside(out))
+    device = choose_device(recipe.device or "auto")
+    # A default base has no questions to offer, so a bad file is reported before any download.
+    start = Folder.open(recipe.base) if recipe.base else None
+    found: dict[str, Any] = {"device": device.type} | ({"gradient": "sampled"} if verify else {})
+    folds: list[int] = []
+    if recipe.mixture:
+        sizes = recipe.mixture_rows, recipe.context_words
+        rows = mix(recipe.mixture, recipe.calibration_tasks, recipe.data, *sizes, recipe.seed)
+        start, columns = start or Folder.open(default_base(device)), Columns()
+        look = f"Tasks: {', '.join(recipe.mixture)}"
+        known, taught = gather_questions([], start.manifest.questions, None)
+    else:
+        labelled, columns, look = _read(recipe, source, start, verify)
+        start = start or Folder.open(default_base(device))
+        rows, folds, chosen = _divide(recipe, labelled, start, bool(verify))
+        known, taught = gather_questions(
+            rows.train, start.manifest.questions, first_readout(recipe)
+        )
+        found |= chosen
+        if isinstance(recipe.questions, dict):
+            found["questions"] = {name: q.to_json() for name, q in labelled[0].questions.items()}
+    if recipe.data and Path(recipe.data).exists():
+        found["data"] = str(Path(recipe.data).resolve())
+    recipe = recipe.model_copy(update=found | {"base": start.origin.name})
+
+    renderer, costs = start.renderer(), Costs(start.config())
+    lessons = make_lessons(rows.train, known, renderer)
+    make_lessons(rows.calibration + rows.test, known, renderer)  # To refuse a long row now.
+    watched = [row for row in rows.calibration if recipe.eval_steps and not awaits_verdict(row)]
+    return Course(
+        recipe=recipe,
+        settings=choose_settings(recipe, lessons, start, costs, device),
+        out=out,
+        device=device,
+        start=start,
+        renderer=renderer,
+        costs=costs,
+        columns=columns if columns.state else start.manifest.columns,
+        look=look,
+        rows=rows,
+        folds=folds,
+        known=known,
+        taught=taught,
+        lessons=lessons,
+        watched=make_lessons(watched, known, renderer),
+    )
+
+
+def _check(recipe: Recipe, source: Any, verify: Verify | None) -> None:
+    if verify and recipe.reward == "rps":
+        raise InputError("reward=rps needs whole labels, which verify does not give. Use brier.")
+    if source is None and recipe.data is None and not recipe.mixture:
+        raise InputError("This recipe names no data. Add data=FILE.")
+    if recipe.mixture and (source is not None or verify or Path(recipe.data or "").is_file()):
+        raise InputError("A mixture reads its own tasks. Name other files in it, with a weight.")
+    if recipe.folds == 1:
+        raise InputError("Setting folds=1: use 2 or more, or 0 to hold rows out instead.")
+    wanted = recipe.folds or recipe.fine_tune is False
+    if wanted and (verify or recipe.mixture or recipe.holdout is not None or _launched()):
+        raise InputError(
+            "folds and fine_tune=false cross-validate in one process, and do not go with holdout, "
+            "mixture or verify."
+        )
+    if recipe.fine_tune is False and (recipe.folds == 0 or recipe.readout == "learned"):
+        raise InputError("fine_tune=false goes with neither folds=0 nor readout=learned.")
+
+
+def _read(
+    recipe: Recipe, source: Any, start: Folder | None, verify: Verify | None
+) -> tuple[list[Example], Columns, str]:
+    """Give the labelled rows, their columns and a description of them."""
+    examples, columns = read_training_data(
+        recipe.data if source is None else source,
+        recipe.label,
+        recipe.state,
+        recipe.questions,
+        start.manifest.asked if start else None,
+        unlabelled=bool(verify),
+        group=recipe.group,
+    )
+    examples = as_complete(examples) if recipe.complete_feedback else examples
+    if verify:
+        examples = [with_verifier(example, verify) for example in examples]
+    labelled = [example for example in examples if example.labels]
+    if not labelled:
+        raise InputError(f"{recipe.data or 'The data'}: no row has a label.")
+    look = first_look(labelled, columns)
+    if unlabelled := len(examples) - len(labelled):
+        look += f"\nLeft out: {unlabelled:,} rows that have no label."
+    return labelled, columns, look
+
+
+def _divide(
+    recipe: Recipe, rows: list[Example], start: Folder, verified: bool
+) -> tuple[Split, list[int], dict[str, Any]]:
+    """Give a split, or else every row to train on with its fold; and the settings chosen."""
+    trained, count = start.trained_rows(), recipe.folds
+    if count is None and recipe.holdout is None and not (verified or _launched()):
+        count = _FOLDS if recipe.fine_tune is False or are_few(rows) else 0
+    folds = deal(rows, count, trained) if count else []
+    if len(set(folds) - {-1}) > 1:
+        return Split(rows, [], []), folds, {"folds": max(folds) + 1}
+    if recipe.fine_tune is False:
+        raise InputError("Calibrating needs unrelated rows that the model has not trained on.")
+    holdout = round(default_holdout(len(rows)), 4) if recipe.holdout is None else recipe.holdout
+    return keep_evidence(split(rows, holdout, trained)), [], {"holdout": holdout, "folds": 0}
+
+
+def _launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1

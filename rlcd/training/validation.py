@@ -1,0 +1,174 @@
+"""With few rows: cross-validate, and fine-tune only if that clearly beats calibrating the start."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from rlcd.data.split import Split
+from rlcd.model import folder
+from rlcd.model.device import release_memory
+from rlcd.model.folder import Manifest
+from rlcd.model.heads import Catalogue
+from rlcd.model.syllabus import gather_questions
+from rlcd.progress import say
+from rlcd.quality.baselines import constant_answers, tfidf_answers
+from rlcd.quality.figures import Answers, measure, outcomes_by_id, paired_brier
+from rlcd.quality.fitting import LEAST_ROWS, calibrate, choose_readouts, cross_calibrated, evidenced
+from rlcd.quality.metrics import verdict
+from rlcd.quality.refitting import gists_of, logits_of, run_rows, survey_rows
+from rlcd.quality.survey import bounded, survey_unseen
+from rlcd.sampler.model import Model
+from rlcd.schema.answers import read_answer
+from rlcd.schema.examples import Example
+from rlcd.training.course import Course
+from rlcd.training.finish import READOUTS, TRIAL_TOKENS, Findings, open_sample
+from rlcd.training.tuning import Tuned
+
+_T = TypeVar("_T")
+_ByRow = dict[int, Mapping[str, _T]]
+"""Values by a row's `id()`, and then by question id."""
+
+
+@dataclass
+class _Candidate:
+    """What one way of making the model said about rows that it never trained on."""
+
+    manifest: Manifest
+    logits: _ByRow[np.ndarray] = field(default_factory=dict)
+    gists: list[np.ndarray] = field(default_factory=list)
+    distances: list[float] = field(default_factory=list)
+
+
+class Trial:
+    """Both candidates on the folds. `tunes` says whether the model is to be fine-tuned."""
+
+    def __init__(self, course: Course, workspace: Path) -> None:
+        self._course, self._count = course, max(course.folds) + 1
+        held = [pair for pair in zip(course.rows.train, course.folds, strict=True) if pair[1] >= 0]
+        self._rows, self._folds = [row for row, _ in held], [fold for _, fold in held]
+        self._tokens = 4 * TRIAL_TOKENS[course.device.type]
+        known, _ = gather_questions(course.rows.train, course.start.manifest.questions, None)
+        columns, longest = course.columns, course.manifest().longest_state
+        self._start = _Candidate(
+            replace(course.start.manifest, questions=known, columns=columns, longest_state=longest)
+        )
+        start = self._load_start()
+        fitting = open_sample(start, self._rows)
+        self._ask_start(start, open_sample(start, fitting, tokens=self._tokens))
+        del start
+        release_memory()
+
+        wanted = course.recipe.fine_tune
+        self._tuned = None if wanted is False else self._tune_folds(workspace)
+        if wanted is not None:
+            self.tunes, self._why = wanted, "as asked"
+        elif course.recipe.readout == "learned" or len(fitting) < len(self._rows):
+            self.tunes, self._why = True, "since that is what a learned read-out takes"
+        else:
+            both = (self._answers(each) for each in (self._tuned, self._start) if each)
+            gaps = paired_brier(*(outcomes_by_id(self._rows, each) for each in both))
+            self.tunes = verdict(gaps) == "better"
+            self._why = f"since fine-tuning {'was' if self.tunes else 'was not'} clearly better"
+
+    def finish(self, path: Path) -> Findings:
+        """Fit and measure the chosen model. If that is fine-tuned, `path` holds it already."""
+        course, rows = self._course, self._rows
+        if self._tuned and self.tunes:
+            chosen, others = self._tuned, {"calibration only": self._start}
+            territory = None
+            if chosen.distances:
+                surveyed = survey_rows(course.load(path), course.rows.train)
+                territory = bounded(surveyed, chosen.distances)
+        else:
+            chosen, others = self._start, {"fine-tuning": self._tuned} if self._tuned else {}
+            start = self._load_start()
+            self._ask_start(start, [row for row in rows if id(row) not in chosen.logits])
+            folder.copy_model(course.start, start.heads, path)
+            territory = survey_unseen(chosen.gists) if len(chosen.gists) >= LEAST_ROWS else None
+        manifest = calibrate(chosen.manifest, rows, self._in_order(chosen.logits))
+        measured = evidenced(manifest, rows, 2 * LEAST_ROWS)
+        known = {k: replace(v, measured=k in measured) for k, v in manifest.questions.items()}
+        manifest = replace(manifest, questions=known, max_error=course.recipe.max_error)
+
+        answers = self._answers(chosen)
+        for given in answers:
+            for name, answer in given.items():
+                answer["x_calibrated"] = name in measured
+        baselines = self._baselines() | {name: self._answers(c) for name, c in others.items()}
+        made = "Fine-tuned on all the rows" if self.tunes else "Only calibrated the starting model"
+        figures = measure(rows, answers, baselines)
+        figures |= {"folds": self._count, "notes": [f"{made}, {self._why}."]}
+        return Findings(manifest, territory, rows, answers, figures)
+
+    def _load_start(self) -> Model:
+        model = self._course.load(self._course.start)
+        model.adopt(self._start.manifest)
+        return model
+
+    def _ask_start(self, model: Model, rows: Sequence[Example]) -> None:
+        passes = run_rows(model, rows, "Trying the starting model")
+        self._start.logits.update(zip(map(id, rows), logits_of(model, passes), strict=True))
+        self._start.gists += gists_of(passes)
+
+    def _tune_folds(self, workspace: Path) -> _Candidate:
+        course, candidate = self._course, _Candidate(self._course.manifest())
+        # Both read-outs are tried only where the open one is affordable on every row.
+        both = course.recipe.readout == "auto" and len(self._start.logits) == len(self._rows)
+        opened: _ByRow[np.ndarray] = {}
+        for number in range(self._count):
+            say(f"Fold {number + 1} of {self._count}")
+            fold = course.fold(number)
+            tuned = Tuned(fold, workspace / f"fold-{number}")
+            with tempfile.TemporaryDirectory(dir=workspace) as scratch:
+                tuned.write(Path(scratch))
+                model = course.load(Path(scratch))
+            rows, territory = fold.rows.test, survey_rows(model, fold.rows.train)
+            passes = run_rows(model, rows, "Testing")
+            candidate.logits.update(zip(map(id, rows), logits_of(model, passes), strict=True))
+            candidate.distances += map(territory.distance, gists_of(passes))
+            if both:
+                passes = run_rows(model, rows, "Trying open", "open")
+                opened.update(zip(map(id, rows), logits_of(model, passes), strict=True))
+            del model
+            release_memory()
+        if both:
+            tried = dict(
+                zip(READOUTS, map(self._in_order, (candidate.logits, opened)), strict=True)
+            )
+            candidate.manifest = choose_readouts(
+                candidate.manifest, self._rows, tried, course.taught
+            )
+            catalogue = Catalogue(candidate.manifest.questions)
+            for row in self._rows:
+                matches = {name: catalogue.find(q) for name, q in row.questions.items()}
+                changed = [
+                    n for n, each in matches.items() if each and each.known.readout == "open"
+                ]
+                said = {name: opened[id(row)][name] for name in changed}
+                candidate.logits[id(row)] = {**candidate.logits[id(row)], **said}
+        return candidate
+
+    def _baselines(self) -> dict[str, Answers]:
+        guesses: _ByRow[dict] = {}
+        words = _Candidate(self._course.manifest())
+        for fold in map(self._course.fold, range(self._count)):
+            rows = fold.rows.test
+            guesses.update(zip(map(id, rows), constant_answers(rows, fold.known), strict=True))
+            said = tfidf_answers(Split(fold.rows.train, [], rows), fold.known)
+            for row, given in zip(rows, said, strict=True):
+                words.logits[id(row)] = {
+                    name: np.log(np.clip(read_answer(row.questions[name], answer), 1e-12, 1))
+                    for name, answer in given.items()
+                }
+        return {"constant guess": self._in_order(guesses), "TF-IDF": self._answers(words)}
+
+    def _answers(self, candidate: _Candidate) -> list[dict[str, dict]]:
+        logits = self._in_order(candidate.logits)
+        return cross_calibrated(candidate.manifest, self._rows, logits, self._folds)
+
+    def _in_order(self, values: _ByRow[_T]) -> list[Mapping[str, _T]]:
+        return [values.get(id(row), {}) for row in self._rows]
