@@ -14,7 +14,7 @@ from pathlib import Path
 
 import rlcd
 from rlcd.model.forest import Pack
-from rlcd.training.course import plan_course
+from rlcd.training.planning import plan_course
 from rlcd.training.recipe import RECIPES, make_recipe
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from rlcd.model.device import DTYPES, keep_freed_memory
 from rlcd.model.weights import load_weights
 from rlcd.quality.speed import take_turns
-from rlcd.training.course import plan_course
+from rlcd.training.planning import plan_course
 from rlcd.training.recipe import make_recipe
 from rlcd.training.rehearsal import random_policy, stepper
 
@@ -23,7 +23,7 @@ args = parser.parse_args()
 keep_freed_memory()
 settings = {"base": args.base, "readout": "open", "overwrite": True}
 course = plan_course(make_recipe(args.data, settings))
-lessons = sorted(course.schedule.lessons, key=lambda lesson: lesson.size)
+lessons = sorted(course.lessons, key=lambda lesson: lesson.size)
 lesson, random = lessons[len(lessons) // 2], np.random.default_rng(0)
 tree = course.schedule.item(lesson, random)
 apart = [[course.schedule.item(replace(lesson, labels=(one,)), random)] for one in lesson.labels]

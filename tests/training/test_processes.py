@@ -131,7 +131,7 @@ def test_a_broken_run_resumes_to_the_unbroken_result(
     assert not (tmp_path / "m").exists()
     torch.testing.assert_close(train(job, tmp_path / "m"), weights(unbroken), atol=0, rtol=0)
     assert f"checkpoint-{resumed}\n" in capsys.readouterr().err
-    assert os.listdir(tmp_path) == ["m"]
+    assert sorted(os.listdir(tmp_path)) == ["m", "m.report.html"]
 
 
 @pytest.mark.gpu

@@ -1,0 +1,96 @@
+"""Open questions of tasks that no weights saw: unseen_tasks.py DATA_FOLDER MODEL...
+
+MODEL may also be facebook/bart-large-mnli. An untrained base is calibrated as the general recipe
+calibrates its model. Each later model is also compared with the first, row by row.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import rlcd
+from rlcd.data.examples import read_training_data
+from rlcd.data.mixture import mix
+from rlcd.data.variation import spoken
+from rlcd.model.syllabus import gather_questions
+from rlcd.quality.baselines import constant_answers
+from rlcd.quality.figures import outcomes_by_id
+from rlcd.quality.metrics import calibration_error, mean
+from rlcd.quality.refitting import refit
+from rlcd.schema.answers import make_answer
+from rlcd.training.recipe import make_recipe
+
+TASKS = "sib200", "sms_spam", "politeness", "cebab"
+BART = "facebook/bart-large-mnli"
+HYPOTHESES = {
+    "topic": "This text is about {}.",
+    "spam": "This message is spam.",
+    "politeness": "This request is {}.",
+    "stars": "The restaurant deserves {}.",
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path)
+parser.add_argument("models", nargs="+")
+parser.add_argument("--dev", action="store_true", help="measure on training rows, not test rows")
+args = parser.parse_args()
+train = {task: read_training_data(args.data / task / "train.jsonl.gz")[0] for task in TASKS}
+test = {task: read_training_data(args.data / task / "test.jsonl.gz")[0] for task in TASKS}
+rows = {task: (train if args.dev else test)[task][:200] for task in TASKS}
+
+
+def entailment():
+    from transformers import pipeline
+
+    classify = pipeline("zero-shot-classification", BART)
+
+    def answer(state, name, question):
+        template = HYPOTHESES.get(name, f"The opinion of the {name} is {{}}.")
+        if question.type == "noul":
+            [yes] = classify(state, [template], hypothesis_template="{}")["scores"]
+            return make_answer(question, [1 - yes, yes])
+        options = [spoken(question, n).lower() for n in range(len(question.options))]
+        said = classify(state, options, hypothesis_template=template, batch_size=len(options))
+        return make_answer(question, [said["scores"][said["labels"].index(o)] for o in options])
+
+    return lambda task: [
+        {name: answer(row.state, name, q) for name, q in row.questions.items()}
+        for row in rows[task]
+    ]
+
+
+def ours(name):
+    model = rlcd.load(name)
+    if not model.folder.has_heads:
+        recipe = make_recipe("general-cpu", {})
+        held = mix(recipe.mixture, recipe.calibration_tasks, str(args.data), 0, 0, recipe.seed)
+        refit(model, held, recipe.max_error)
+    return lambda task: list(
+        model.decide_many([row.state for row in rows[task]], rows[task][0].questions)
+    )
+
+
+def uniform(task):
+    asked = rows[task][0].questions
+    even = {k: make_answer(q, [1 / len(q.options)] * len(q.options)) for k, q in asked.items()}
+    return [even] * len(rows[task])
+
+
+def prior(task):
+    return constant_answers(rows[task], gather_questions(train[task], {}, None)[0])
+
+
+first = None
+for name in [*args.models, "uniform guess", "class prior"]:
+    guess = {"uniform guess": uniform, "class prior": prior}.get(name)
+    answer = guess or (entailment() if name == BART else ours(name))
+    found = {task: outcomes_by_id(rows[task], answer(task)).values() for task in TASKS}
+    brier = np.array([np.mean([each.brier for each in found[task]], 0) for task in TASKS])
+    ece = [np.mean([calibration_error(*x.claims).value for x in found[task]]) for task in TASKS]
+    right = [np.mean([each.right for each in found[task]]) for task in TASKS]
+    first = brier if first is None else first
+    print(f"{name}: Brier {brier.mean():.4f}, ECE {np.mean(ece):.4f}")
+    print("  less the first: {:+.4f} ({:+.4f} to {:+.4f})".format(*mean((brier - first).ravel())))
+    for task, *figures in zip(TASKS, brier.mean(1), ece, right, strict=True):
+        print("  {}: Brier {:.4f}, ECE {:.3f}, accuracy {:.1%}".format(task, *figures), flush=True)
