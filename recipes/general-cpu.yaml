@@ -9,5 +9,5 @@ calibration_tasks: [banking77, clapnq, stsb]
 mixture_rows: 18000
 context_words: 150
 epochs: 1
-batch_tokens: 1500
+batch_tokens: 2000
 kl_share: 0

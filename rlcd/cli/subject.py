@@ -11,7 +11,7 @@ from rlcd.data.outcomes import as_complete
 from rlcd.errors import InputError
 from rlcd.model.folder import Folder
 from rlcd.progress import bar, say
-from rlcd.quality.remote import Remote, is_url
+from rlcd.quality.remote import Remote, is_url, without_password
 from rlcd.sampler.loading import load_folder
 from rlcd.schema.answers import Answer
 from rlcd.schema.examples import Example
@@ -21,7 +21,8 @@ class Subject:
     """A MODEL argument. `folder` is None for a server."""
 
     def __init__(self, name: str, args: Namespace) -> None:
-        self.name, self._args = name, args
+        self._source, self._args = name, args
+        self.name = without_password(name) if is_url(name) else name
         self.folder = None if is_url(name) else Folder.open(name)
         self.columns = self.folder.manifest.columns if self.folder else Columns()
 
@@ -61,4 +62,4 @@ class Subject:
         return list(bar("Answering", len(rows), iterable=stream))
 
     def _remote(self) -> Remote:
-        return Remote(self.name, self._args.api_key or os.environ.get("RLCD_REMOTE_KEY"))
+        return Remote(self._source, self._args.api_key or os.environ.get("RLCD_REMOTE_KEY"))

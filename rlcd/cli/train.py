@@ -12,8 +12,8 @@ def run(args: Namespace) -> None:
     recipe = make_recipe(args.source, overrides)
 
     # These take seconds to import, which a misspelt key should not have to wait for.
-    from rlcd.training.planning import plan_course
     from rlcd.training.estimate import estimate
+    from rlcd.training.planning import plan_course
     from rlcd.training.run import run_course
 
     course = plan_course(recipe)

@@ -142,7 +142,7 @@ def _parse_each(
 ) -> dict[str, _T]:
     parsed = {}
     for name, value in values.items():
-        if name not in questions:
+        if name not in questions and value is not None:
             raise InputError(f"{name!r} is not a question's id. The ids are {listed(questions)}.")
         if value is not None:
             try:

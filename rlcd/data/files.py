@@ -28,7 +28,7 @@ def read_rows(source: Any) -> Iterator[Row]:
     if hasattr(source, "to_json") and hasattr(source, "iloc"):
         source = _frame_rows(source)
     elif hasattr(source, "features"):
-        source = _with_class_names(source, source.features)
+        source = _from_arrow(source, source.features)
     elif isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise InputError(
             f"Expected a file name, a Dataset, a DataFrame or a list of rows, not a "
@@ -164,7 +164,7 @@ def _read_parquet(path: Path) -> Iterator[Row]:
                 from datasets import Features
 
                 features = Features.from_arrow_schema(schema)
-            numbered = enumerate(_with_class_names(rows, features), 1)
+            numbered = enumerate(_from_arrow(rows, features), 1)
             yield from _objects((f"{path}, row {number}", row) for number, row in numbered)
     except ArrowException as error:
         raise InputError(f"{path}: cannot read it: {error}") from None
@@ -182,18 +182,37 @@ def _read_hub(name: str, parts: re.Match[str]) -> Iterator[Row]:
         data = load_dataset(parts["name"], parts["config"] or None, split=parts["split"] or "train")
     except (OSError, ValueError) as error:
         raise InputError(f"{name}: no such file, and not loadable from the Hub: {error}") from None
-    rows = _with_class_names(data, data.features)
+    rows = _from_arrow(data, data.features)
     return _objects((f"{name}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _with_class_names(rows: Iterable[dict[str, Any]], features: Any) -> Iterator[dict[str, Any]]:
-    """Give a Dataset's rows with each class index as its name; -1 marks an unlabelled row."""
+def _from_arrow(rows: Iterable[dict[str, Any]], features: Any) -> Iterator[dict[str, Any]]:
+    """Give typed rows as JSON would hold them. A class index becomes its name; -1 is no label."""
     classes = {k: v.names for k, v in (features or {}).items() if hasattr(v, "names")}
-    for row in rows:
+    described: dict[tuple[str, ...], set[str]] = {}
+    for number, row in enumerate(rows, 1):
+        if isinstance(row.get("questions"), dict):
+            with at(f"row {number}"):
+                row = row | {"questions": _own_questions(row["questions"], described)}
         yield row | {
             key: None if row[key] in (None, -1) else names[row[key]]
             for key, names in classes.items()
         }
+
+
+def _own_questions(questions: dict[str, Any], described: dict[tuple[str, ...], set[str]]) -> Any:
+    """Arrow gives each row every other row's questions and options too, as nulls."""
+    own = {name: question for name, question in questions.items() if question is not None}
+    for name, question in own.items():
+        criteria = question.get("criteria") if isinstance(question, dict) else None
+        if isinstance(criteria, dict) and question.get("type") == "choice":
+            filled = {option for option, text in criteria.items() if text is not None}
+            if described.setdefault((name, *criteria), filled) != filled:
+                raise InputError(
+                    f"the options of {name!r} differ by row, which Parquet and Arrow cannot tell "
+                    "from options without a description. Save these records as JSON Lines."
+                )
+    return own
 
 
 _READERS = {

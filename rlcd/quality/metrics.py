@@ -102,9 +102,14 @@ def proportion(values: np.ndarray) -> Estimate:
     return Estimate(share, max(0.0, centre - reach), min(1.0, centre + reach))
 
 
+def bins_of(probabilities: np.ndarray) -> np.ndarray:
+    """Give each probability's number among 15 equal bins."""
+    return np.minimum((probabilities * _BINS).astype(int), _BINS - 1)
+
+
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> Estimate:
     """Give the top answer's ECE over 15 equal bins, with a bootstrap interval."""
-    bins, gaps = np.minimum((confidence * _BINS).astype(int), _BINS - 1), right - confidence
+    bins, gaps = bins_of(confidence), right - confidence
 
     def ece(rows: np.ndarray) -> float:
         return float(np.abs(np.bincount(bins[rows], gaps[rows])).sum() / len(rows))

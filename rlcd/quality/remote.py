@@ -1,5 +1,6 @@
 """Asking any System One server, so that it can be measured like a local model."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,11 @@ _TRIES = 6
 def is_url(model: str) -> bool:
     """Say whether MODEL names a server."""
     return model.startswith(("http://", "https://"))
+
+
+def without_password(url: str) -> str:
+    """Give a URL as messages and reports may show it."""
+    return re.sub(r"//[^/]*@", "//", url, count=1)
 
 
 class Remote:
@@ -54,7 +60,7 @@ class Remote:
             try:
                 response = client.request(method, self.url + path, **body)
             except httpx.HTTPError as error:
-                raise RlcdError(f"{self.url}: no answer: {error}") from None
+                raise RlcdError(f"{without_password(self.url)}: no answer: {error}") from None
             if response.status_code not in _BUSY:
                 break
             time.sleep(2**attempt)

@@ -80,8 +80,9 @@ class ModuleWeights:
 
 
 def _dense(weight: Tensor, bias: Tensor | None) -> Linear:
-    onednn = torch.ops.mkldnn
-    if weight.is_cpu and weight.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported():
+    onednn, cpu = torch.ops.mkldnn, torch.cpu
+    native = {torch.float32: cpu._is_avx2_supported, torch.bfloat16: cpu._is_avx512_bf16_supported}
+    if weight.is_cpu and weight.dtype in native and native[weight.dtype]():
         # oneDNN would otherwise lay the matrix out anew for every call.
         packed = onednn._reorder_linear_weight(weight, 512)
         return lambda x: onednn._linear_pointwise(x, packed, bias, "none", [], "")

@@ -1,20 +1,17 @@
 """The decoder's kernels in plain torch, for CPUs, MPS and cards that Triton does not serve."""
 
-from functools import cached_property
-
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from rlcd.model.attention import Block, BlockAttention
+from rlcd.model.attention import BlockAttention
 from rlcd.model.families import is_hybrid
 from rlcd.model.forest import Pack
 from rlcd.model.recurrence import Recurrence, gates
+from rlcd.sampler.cpu_attention import CpuAttention
 from rlcd.sampler.decoder import Attention, Decoder, Delta, Memory
 from rlcd.sampler.linear import Linear
 
-_QUERY_TOKENS = 192
 _FEED_TOKENS = 512
 
 
@@ -34,8 +31,8 @@ class TorchKernels:
             table[positions, None].to(decoder.dtype) for table in (decoder.cos, decoder.sin)
         )
         self._cos, self._sin = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
-        fast = decoder.device.type == "cpu" and decoder.dtype == torch.bfloat16
-        self._attention = (_ProductAttention if fast else BlockAttention)(pack, decoder.device)
+        fast = decoder.device.type == "cpu" and decoder.dtype != torch.float16
+        self._attention = (CpuAttention if fast else BlockAttention)(pack, decoder.device)
         self._trees = len(pack.trees)
         if is_hybrid(self._config):
             self._recurrence = Recurrence(pack, self._config, decoder.device)
@@ -85,51 +82,3 @@ class TorchKernels:
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return rms_norm(x, weight.shape, weight.to(x.dtype), self._config.rms_norm_eps)
-
-
-class _ProductAttention(BlockAttention):
-    """Takes large trees through plain matrix products, which use a CPU's bf16 units.
-
-    torch's fused attention for CPUs leaves them idle, unless the processor has AMX.
-    """
-
-    def attend_large(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        outs = []
-        for span, runs in zip(self.large, self._runs, strict=True):
-            slots = slice(span.root, span.end + span.shift)
-            # Moving all keys alike changes no softmax, and smaller scores lose less to rounding.
-            centre = key[span.root : span.fork + span.shift][:16].mean(0)
-            keys = (key[slots] - centre).transpose(0, 1).contiguous()
-            values = value[slots].transpose(0, 1).contiguous()
-            queries = query[span.start : span.end] * query.shape[2] ** -0.5
-            queries = queries.unflatten(1, (len(keys), -1)).transpose(0, 1).contiguous()
-            out = torch.empty_like(queries)
-            for rows, shared, own, mask in runs:
-                for head in range(len(keys)):
-                    seen_keys, seen_values = (
-                        x[: own.stop] if shared == own.start else torch.cat([x[:shared], x[own]])
-                        for x in (keys[head], values[head])
-                    )
-                    scores = queries[head, rows].flatten(0, 1) @ seen_keys.T
-                    scores.view(len(mask), -1, len(seen_keys))[..., shared:] += mask
-                    torch.softmax(scores, -1, out=scores)
-                    torch.mm(scores, seen_values, out=out[head, rows].flatten(0, 1))
-            outs.append(out.transpose(0, 1).flatten(1, 2))
-        return outs
-
-    @cached_property
-    def _runs(self) -> list[list[tuple[slice, int, slice, Tensor]]]:
-        """Per run of a tree's queries: the keys that all of them see, and the rest with a mask."""
-        sight, result = self.pack.sight, []
-        for span in self.large:
-            runs = []
-            for low in range(span.start, span.end, _QUERY_TOKENS):
-                high = min(low + _QUERY_TOKENS, span.end)
-                first, last = int(sight.start[low]), high + span.shift
-                tables = np.arange(low, high)[None], np.arange(first, last)[None]
-                mask = Block(self.pack, *tables, self.device).mask(torch.bfloat16)[0, 0, :, None]
-                shared = min(int(sight.fork[low]), first) - span.root
-                rows = slice(low - span.start, high - span.start)
-                runs.append((rows, shared, slice(first - span.root, last - span.root), mask))
-            result.append(runs)
-        return result

@@ -38,7 +38,9 @@ def test_a_shared_template_makes_no_kin():
 def test_a_group_stays_on_one_side_and_is_held_out_as_often_as_a_row():
     rows = [row(f"state {n}", n % 3, f"customer {n // 5}") for n in range(3000)]
     parts = split(rows, 0.3)
-    groups = [{each.group for each in part} for part in (parts.train, parts.calibration, parts.test)]
+    groups = [
+        {each.group for each in part} for part in (parts.train, parts.calibration, parts.test)
+    ]
     assert sum(map(len, groups)) == 600
     assert len(groups[0]) == pytest.approx(420, abs=35)
     folds = deal(rows, 3)

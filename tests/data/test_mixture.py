@@ -26,7 +26,10 @@ HUB = {
         {"2"},
     ),
     "stsb": ([{"sentence1": "a", "sentence2": "b", "similarity_score": 3.8}], {"4"}),
-    "clapnq": ([{"input": "a", "passages": [{"text": "b"}], "output": [{"answer": ""}]}], {"false"}),
+    "clapnq": (
+        [{"input": "a", "passages": [{"text": "b"}], "output": [{"answer": ""}]}],
+        {"false"},
+    ),
 }
 
 
@@ -92,4 +95,6 @@ def test_soft_shares_move_whole_to_none_of_these():
 
 def test_negating_a_noul_swaps_its_described_sides():
     noul = rlcd.Noul("Hot?", {"true": "Over 30"})
-    assert variation.negated(noul, "Not: {question}") == rlcd.Noul("Not: Hot?", {"false": "Over 30"})
+    assert variation.negated(noul, "Not: {question}") == rlcd.Noul(
+        "Not: Hot?", {"false": "Over 30"}
+    )

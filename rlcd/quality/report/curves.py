@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcd.quality.metrics import Estimate, Outcomes, proportion
+from rlcd.quality.metrics import Estimate, Outcomes, bins_of, proportion
 
-_BINS = 15
 _DRAWS = 400
 _STEPS = 100
 
@@ -24,7 +23,7 @@ def reliability(outcomes: Outcomes) -> list[Bin]:
     claimed, true = outcomes.claims
     if outcomes.noul:
         claimed, true = outcomes.probabilities[:, 1], outcomes.labels[:, 1]
-    bins = _bins(claimed)
+    bins = bins_of(claimed)
     return [
         Bin(int(inside.sum()), float(claimed[inside].mean()), proportion(true[inside]))
         for inside in bins == np.unique(bins)[:, None]
@@ -34,7 +33,7 @@ def reliability(outcomes: Outcomes) -> list[Bin]:
 def chance_ece(outcomes: Outcomes) -> float:
     """Give the ECE that honest probabilities stay under on these rows, 99 times in 100."""
     claimed, true = outcomes.claims
-    bins, random = _bins(claimed), np.random.default_rng(0)
+    bins, random = bins_of(claimed), np.random.default_rng(0)
     gaps = (
         np.bincount(bins, (random.random(len(bins)) < claimed) - claimed) for _ in range(_DRAWS)
     )
@@ -53,7 +52,3 @@ def error_by_coverage(outcomes: Outcomes) -> list[tuple[float, float]]:
     # No threshold can part rows of equal confidence.
     acted = np.searchsorted(-confidence[order], -confidence[order][wanted - 1], "right")
     return [(float(n / count), float(errors[n - 1] / n)) for n in np.unique(acted)]
-
-
-def _bins(probabilities: np.ndarray) -> np.ndarray:
-    return np.minimum((probabilities * _BINS).astype(int), _BINS - 1)
