@@ -44,9 +44,8 @@ def pack(name: str, count: int) -> None:
     read = time.perf_counter()
     for number in range(len(schedule)):
         Pack([item.tree for item in schedule.step(number)]).positions  # noqa: B018
-    print(
-        f"{count:,} rows: read in {read - began:.1f} s, packed in {time.perf_counter() - read:.1f} s"
-    )
+    packing = time.perf_counter() - read
+    print(f"{count:,} rows: read in {read - began:.1f} s, packed in {packing:.1f} s")
 
 
 {"state": answer, "rows": pack}[sys.argv[1]](sys.argv[2], int(sys.argv[3]))

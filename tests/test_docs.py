@@ -47,11 +47,12 @@ def workplace(base, monkeypatch, tmp_path):
     for seed, name in enumerate(["tickets", "new", "march"]):
         table(60, seed).to_csv(f"{name}.csv", index=False)
     for seed, name in enumerate(["tickets", "diffs", "cases"]):
-        toy.write(tmp_path, toy.records(30, seed)).rename(f"{name}.jsonl")
+        toy.write(Path(), toy.records(30, seed)).rename(f"{name}.jsonl")
     Path("my-recipe.yaml").write_text("data: tickets.jsonl")
     log = Log(Path("decisions.db"), create=True)
     for n, row in enumerate(toy.records(9, seed=8)):
-        log.add([Decision(str(n), 0, "m", 0, row["state"], toy.QUESTIONS, {})])
+        answers = {"loud": {"type": "noul", "noul": 0.5}}
+        log.add([Decision(str(n), 0, "m", 0, row["state"], toy.QUESTIONS, answers)])
         log.add_feedback(str(n), {"loud": {"label": row["labels"]["loud"]}})
     log.close()
 

@@ -41,7 +41,8 @@ def make_trainable(
 def save_backbone(model: Any, state: dict[str, Tensor], path: Path, dtype: torch.dtype) -> None:
     """Write the adapter or the whole model, from a state dict that may have been gathered."""
     if hasattr(model, "peft_config"):
-        model.peft_config["default"].base_model_name_or_path = None  # The manifest names the base.
+        # The manifest names the base. peft would record its path on this machine.
+        model.peft_config["default"].base_model_name_or_path = ""
         model.save_pretrained(path / ADAPTER, state_dict=state, save_embedding_layers=False)
         (path / ADAPTER / "README.md").unlink(missing_ok=True)
         return

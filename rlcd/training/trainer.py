@@ -36,7 +36,6 @@ class ForestTrainer(Trainer):
         self.remove_callback(PrinterCallback)
         self.schedule, self.objective, self.pack_tokens = schedule, objective, pack_tokens
         self.head_learning_rate = head_learning_rate
-        self.tokens_seen = 0
         self._draft: Path | None = None
 
     def get_train_dataloader(self) -> DataLoader[Any]:
@@ -59,7 +58,6 @@ class ForestTrainer(Trainer):
         """Accumulate the gradient of the mean loss over the whole step's labels, on all ranks."""
         model.train()
         items = self.schedule.step(inputs["step"])
-        self.tokens_seen += sum(item.tree.size for item in items)
         labels = sum(not target.anchor for item in items for target in item.targets)
         packs, total = self._own_packs(items), torch.zeros((), device=self.args.device)
         for pack in packs:

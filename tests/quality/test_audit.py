@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ CHECKS = "option position,negation,rewording,irrelevant text,planted instruction
 
 
 @pytest.fixture
-def run(capsys, tmp_path):
-    data = toy.write(tmp_path, toy.records(30, seed=9))
+def run(capsys):
+    data = toy.write(Path(), toy.records(30, seed=9))
 
     def command(model, *flags):
         assert main(["audit", str(model), str(data), "--precision", "fp32", *flags]) == 0
@@ -37,8 +38,8 @@ def test_the_same_question_as_its_own_opposite_is_weak_and_as_its_rewording_is_n
     assert "WEAK on negation: loud (100%)." in text and "WEAK on rewording" not in text
 
 
-def test_a_wording_with_other_options_is_refused(trained, toy_data, tmp_path, capsys):
-    (tmp_path / "q.json").write_text(json.dumps({"colour": toy.QUESTIONS["loud"]}))
+def test_a_wording_with_other_options_is_refused(trained, toy_data, capsys):
+    Path("q.json").write_text(json.dumps({"colour": toy.QUESTIONS["loud"]}))
     assert main(["audit", str(trained), str(toy_data), "--reworded", "q.json"]) == 2
     assert "colour must have the id, type and options" in capsys.readouterr().err
 

@@ -39,6 +39,7 @@ def test_the_folder_holds_no_rows_or_pickles_and_records_each_choice(trained, to
     assert {path.suffix for path in files} == {".json", ".safetensors", ".yaml", ".md"}
     state = json.loads(toy_data.read_text().splitlines()[0])["state"].encode()
     assert not any(state in path.read_bytes() for path in files)
+    assert "/" not in (trained / "adapter/adapter_config.json").read_text()
     assert json.loads((trained / "questions.json").read_text()) == toy.QUESTIONS
     recipe = Folder.open(trained).recipe()
     assert None not in [recipe[key] for key in ("batch_tokens", "method", "open_share", "reward")]

@@ -1,0 +1,57 @@
+data: null
+label: []
+state: []
+questions:
+  colour:
+    type: choice
+    instructions: Which colour?
+    criteria:
+      red: null
+      green: Like grass
+      blue: null
+  loud:
+    type: noul
+    instructions: Is it loud?
+  size:
+    type: score
+    instructions: How big?
+    criteria:
+    - small
+    - fair
+    - huge
+group: null
+complete_feedback: false
+base: tests/tiny
+seed: 0
+mixture: {}
+calibration_tasks: []
+mixture_rows: 20000
+context_words: 150
+folds: 0
+fine_tune: null
+holdout: 0.5
+readout: auto
+max_error: 0.05
+baseline_rows: 0
+reward: log
+gradient: exact
+samples: 8
+open_share: 0.1
+kl_share: 0.04
+kl_weight: 1.0
+method: lora
+lora_rank: 4
+epochs: 6
+max_steps: null
+batch_tokens: 258
+learning_rate: 0.01
+head_learning_rate: 0.02
+max_grad_norm: 1.0
+device: cpu
+precision: fp32
+pack_tokens: 2048
+gradient_checkpointing: false
+compile: false
+eval_steps: null
+save_steps: null
+report_to: []
