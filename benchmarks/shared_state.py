@@ -30,6 +30,7 @@ apart = [[course.schedule.item(replace(lesson, labels=(one,)), random)] for one 
 
 dtype = DTYPES[course.settings.precision]
 step = stepper(random_policy(load_weights(course.start, dtype, course.device)[0], dtype))
+step([[tree]])  # The first step also pays for its memory.
 seconds = take_turns({"tree": lambda: step([[tree]]), "apart": lambda: step(apart)}, 1)
 print(
     f"The median row has {len(lesson.trunk):,} tokens of state and {len(apart)} questions. "

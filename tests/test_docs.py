@@ -72,6 +72,7 @@ def workplace(base, monkeypatch, tmp_path):
     Path("live").symlink_to("checkpoints/v1")
     rlcd.train("quickstart")  # As `make demo` does.
     names = {"rlcd": rlcd, "frame": table(30, 0), "state": "x", "states": ["x", "y"]}
+    names["simulate"] = lambda _: next(toy.records(1))["labels"]
     return names | {"rows": [{"state": "x"}], "questions": toy.QUESTIONS}
 
 

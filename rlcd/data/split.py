@@ -46,6 +46,8 @@ def split(examples: Sequence[Example], holdout: float, trained: Container[int] =
         if key in held and not seen.issuperset(_classes(row)):
             held.remove(key)
             seen.update(_classes(row))
+    if all(key in held for key, _ in rows):  # Wrong verdicts name no class to keep for training.
+        held.clear()
     return Split(
         train=[row for key, row in rows if key not in held],
         calibration=[row for key, row in rows if key in held and key % 2],

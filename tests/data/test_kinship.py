@@ -55,6 +55,11 @@ def test_kin_of_a_trained_row_is_never_held_out():
     assert set(deal(rows, 3, trained)[:200]) == {-1}
 
 
+def test_something_is_always_left_to_train_on():
+    wrong = [row(f"state {n}", -1) for n in range(3)]
+    assert split(wrong, 1.0).train == wrong
+
+
 def test_folds_spread_each_class_evenly():
     rows = [row(f"state {n}", n // 30) for n in range(66)]
     counts = Counter(zip(deal(rows, 3), (each.labels["q"] for each in rows), strict=True))
