@@ -37,7 +37,7 @@ class Costs:
         embeddings = config.vocab_size * config.hidden_size * (2 - config.tie_word_embeddings)
         mixture = config.model_type == "qwen3_moe"  # Its experts stay in 16 bits under QLoRA.
         # Full fine-tuning keeps fp32 weights, gradients and two moments, and a 16-bit copy.
-        each = {"full": 18, "lora": width + 0.15, "qlora": width if mixture else 0.75}[method]
+        each = {"full": 18, "lora": width + 0.15, "qlora": width if mixture else 0.8}[method]
         weights = self.layers * each + embeddings * (4 if method == "full" else width)
         # What a layer keeps for a token, fitted to a measured peak. Linear attention keeps more.
         count = config.num_hidden_layers

@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 import rlcd
 from rlcd.model.folder import Folder
 from rlcd.model.shapes import layer_parameters, shape_config
+from rlcd.model.weights import load_weights
 from tests import tiny, toy
 
 
@@ -100,6 +101,12 @@ def test_training_and_loading_from_disk_open_no_connection(base, tmp_path, monke
     with pytest.raises(rlcd.ModelError, match="no such model folder"):
         rlcd.load("checkpoints/secret-project")
     assert attempts == []
+
+
+def test_qlora_rounds_all_but_the_key_and_value_projections(base):
+    model, _ = load_weights(Folder.open(base()), torch.float32, torch.device("cpu"), quantise=True)
+    rounded = {n.split(".")[-1] for n, m in model.named_modules() if "4bit" in type(m).__name__}
+    assert rounded == {"q_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}
 
 
 def test_a_card_without_bf16_gets_fp16(monkeypatch):
