@@ -83,9 +83,9 @@ def _dequantise(model: Any, updates: Mapping[int, Callable[[], torch.Tensor]]) -
             plain = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")
             packed: Any = layer.weight
             weight = dequantize_4bit(packed.data, packed.quant_state)
-            if id(layer) in updates:
-                weight += updates[id(layer)]()
             plain.weight, plain.bias = torch.nn.Parameter(weight, False), layer.bias
             model.set_submodule(name, plain)
+        if id(layer) in updates:  # Some adapted layers were never rounded.
+            model.get_submodule(name).weight += updates[id(layer)]()
     model.hf_quantizer.remove_quantization_config(model)
     model.is_loaded_in_4bit = False

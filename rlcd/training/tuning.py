@@ -31,6 +31,7 @@ class Tuned:
 
     def __init__(self, course: Course, workspace: Path) -> None:
         self._course = course
+        workspace.mkdir(parents=True, exist_ok=True)  # Other ranks may look before the main one.
         self._trainer = _fit(course, _arguments(course, workspace))
         self._state = self._trainer.final_state()
         self.history: list[dict[str, float]] = self._trainer.state.log_history
