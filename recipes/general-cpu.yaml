@@ -1,7 +1,7 @@
 # rlcd train general-cpu
 #
 # A base for questions that it has never seen. It downloads public data sets from the Hub, and
-# takes 3 GB of memory and about an hour on two cores that have bf16.
+# is sized for 3 GB of memory and about an hour on two cores that have bf16.
 base: HuggingFaceTB/SmolLM2-135M-Instruct
 out: checkpoints/general-cpu
 mixture: {clinc150: 5, hwu64: 3, goemotions: 6, snli_cad: 2, arc: 1, boolq: 0.5}

@@ -1,7 +1,7 @@
 # rlcd train general
 #
 # A base for questions that it has never seen. It downloads public data sets from the Hub, and
-# suits one GPU of 24 GB.
+# is sized for one GPU of 24 GB.
 base: Qwen/Qwen3-4B
 out: checkpoints/general
 mixture: {clinc150: 3, hwu64: 2, goemotions: 4, snli_cad: 2, arc: 1, boolq: 2}

@@ -21,6 +21,7 @@ from tests import toy
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ORDER = "README data training few-labels general calibration audit export outcomes serving"
+ORDER += " benchmarks"
 
 
 def blocks(page):
