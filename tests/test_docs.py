@@ -21,7 +21,6 @@ from tests import toy
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ORDER = "README data training few-labels general calibration audit export outcomes serving"
-ORDER += " benchmarks"
 
 
 def blocks(page):
@@ -79,7 +78,8 @@ def workplace(base, monkeypatch, tmp_path):
 
 def test_the_manual_runs(workplace, capsys):
     pages, ran = {page.stem: page for page in PAGES}, set()
-    assert {name for name, page in pages.items() if blocks(page)} == set(ORDER.split())
+    # The benchmarks' commands need a GPU.
+    assert {name for name, page in pages.items() if blocks(page)} == {*ORDER.split(), "benchmarks"}
     for name in ORDER.split():
         for language, text in blocks(pages[name]):
             if language == "python":
