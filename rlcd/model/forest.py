@@ -7,7 +7,7 @@ torch here, so every back end shares it.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,15 @@ class Tree:
     def size(self) -> int:
         """The number of tokens to compute."""
         return len(self.trunk) + sum(map(len, self.branches))
+
+    def with_shared_start(self) -> "Tree":
+        """Give the same paths, with the tokens that all branches start with moved to the trunk."""
+        if len(self.branches) < 2:
+            return self
+        columns = zip(*(branch[:-1] for branch in self.branches), strict=False)
+        shared = [column[0] for column in takewhile(lambda each: len(set(each)) == 1, columns)]
+        branches = [branch[len(shared) :] for branch in self.branches]
+        return Tree((*self.trunk, *shared), branches, self.past)
 
 
 class Span(NamedTuple):

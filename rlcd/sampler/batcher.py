@@ -44,7 +44,7 @@ class Batcher:
                 self._tickets and self.queued + request.tree.size > self.queue_tokens
             ):
                 raise OverloadedError("The server is overloaded. Try again shortly.")
-            self._tickets[Job(request.tree)] = ticket
+            self._tickets[self.model.scheduler.job(request.tree)] = ticket
             self.queued += request.tree.size
             self._changed.notify()
         return ticket.future
@@ -96,5 +96,6 @@ class Batcher:
 
     def _release(self, job: Job) -> _Ticket:
         with self._changed:
-            self.queued -= job.tree.size
-            return self._tickets.pop(job)
+            ticket = self._tickets.pop(job)
+            self.queued -= ticket.request.tree.size
+            return ticket

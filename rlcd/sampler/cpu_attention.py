@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 
 from rlcd.model.attention import Block, BlockAttention
+from rlcd.model.forest import Pack
 
 _QUERY_TOKENS = 192
 
 
 class _Run(NamedTuple):
-    """Some of a tree's queries. All see its first `shared` keys, and `mask` covers its `own`."""
+    """Some of a tree's queries. All see its first `shared` keys, and `mask` covers its `own`.
+
+    The mask has a row for each query's heads of one group: [queries * heads, own keys].
+    """
 
     rows: slice
     shared: int
@@ -23,6 +27,10 @@ class _Run(NamedTuple):
 
 class CpuAttention(BlockAttention):
     """Takes a run of queries at a time, with the heads that share keys as one tall matrix."""
+
+    def __init__(self, pack: Pack, group: int, dtype: torch.dtype) -> None:
+        super().__init__(pack, torch.device("cpu"))
+        self._group, self._dtype = group, dtype
 
     def attend_large(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         outs, attend = [], _by_products if query.dtype == torch.bfloat16 else _in_two_parts
@@ -49,7 +57,8 @@ class CpuAttention(BlockAttention):
                 high = min(low + _QUERY_TOKENS, span.end)
                 first, last = int(sight.start[low]), high + span.shift
                 tables = np.arange(low, high)[None], np.arange(first, last)[None]
-                mask = Block(self.pack, *tables, self.device).mask(torch.bfloat16)[0, 0, :, None]
+                mask = Block(self.pack, *tables, self.device).mask(self._dtype)[0, 0]
+                mask = mask.repeat_interleave(self._group, 0)
                 shared = min(int(sight.fork[low]), first) - span.root
                 rows = slice(low - span.start, high - span.start)
                 runs.append(_Run(rows, shared, slice(first - span.root, last - span.root), mask))
@@ -66,7 +75,7 @@ def _by_products(queries: Tensor, keys: Tensor, values: Tensor, run: _Run, out: 
             for x in (keys[head], values[head])
         )
         scores = queries[head].flatten(0, 1) @ seen_keys.T
-        scores.view(len(mask), -1, len(seen_keys))[..., shared:] += mask
+        scores[:, shared:] += mask
         torch.softmax(scores, -1, out=scores)
         torch.mm(scores, seen_values, out=out[head].flatten(0, 1))
 
@@ -80,9 +89,8 @@ def _in_two_parts(queries: Tensor, keys: Tensor, values: Tensor, run: _Run, out:
             *parts, attn_mask=mask, scale=1.0
         )
 
-    mask = run.mask.expand(-1, queries.shape[2], -1).to(queries.dtype).flatten(0, 1)
-    result, weight = attend(run.own, mask)
+    result, weight = attend(run.own, run.mask)
     if run.shared:
         common, common_weight = attend(slice(run.shared), None)
-        result = result.lerp(common, (common_weight - weight).sigmoid()[..., None])
+        result.lerp_(common, (common_weight - weight).sigmoid()[..., None])
     out.copy_(result[0].unflatten(1, out.shape[1:3]))

@@ -13,7 +13,7 @@ from rlcd.model.folder import Folder, Manifest
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Catalogue, Heads, Match, Readout
 from rlcd.model.prompt import Renderer
-from rlcd.sampler.scheduler import Job, Scheduler
+from rlcd.sampler.scheduler import Scheduler
 from rlcd.schema.answers import Answer
 from rlcd.schema.content import Content, check_content
 from rlcd.schema.examples import Example
@@ -81,7 +81,7 @@ class Model:
     ) -> dict[str, Answer]:
         """Answer each question, by id. Questions default to the model's own."""
         request = self.prepare(state, self.plan(self._asked(questions)))
-        [job] = self.scheduler.finish([Job(request.tree)])
+        [job] = self.scheduler.finish([self.scheduler.job(request.tree)])
         return self.answers(request, job.hidden)
 
     def decide_many(
@@ -140,7 +140,7 @@ class Model:
         """Give each request with its branches' hidden states, in order and in bounded memory."""
         stream = iter(requests)
         while batch := self._next_batch(stream):
-            jobs = [Job(request.tree, cached=False) for request in batch]
+            jobs = [self.scheduler.job(request.tree, cached=False) for request in batch]
             for _ in self.scheduler.finish(jobs):
                 pass
             yield from ((request, job.hidden) for request, job in zip(batch, jobs, strict=True))

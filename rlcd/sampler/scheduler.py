@@ -5,17 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rlcd.model.forest import Tree
+from rlcd.model.forest import Tokens, Tree
 from rlcd.sampler.backend import Backend, Prefix, Work
 from rlcd.sampler.cache import PrefixCache
 
 
 class Job:
-    """A tree on its way through the model. `hidden` gains one state for each finished branch."""
+    """A tree on its way through the model. `hidden` gains one state for each finished branch.
 
-    def __init__(self, tree: Tree, cached: bool = True) -> None:
+    `key` is the start of its trunk that the prefix cache knows it by, unless it bypasses that.
+    """
+
+    def __init__(self, tree: Tree, key: Tokens | None) -> None:
         self.tree = tree
-        self.cached = cached
+        self.key = key
         self.hidden: list[np.ndarray] = []
         self.remaining = tree.size
         self.computed = 0
@@ -52,6 +55,12 @@ class Scheduler:
         """Warm up the back end, between other threads' passes."""
         with self._lock:
             self.backend.warm_up()
+
+    def job(self, tree: Tree, cached: bool = True) -> Job:
+        """Make a job, in which the tokens that all branches start with are computed once."""
+        # A hybrid's prefix cannot be cut back to the state, as a later request would need.
+        shares = not (cached and self.backend.hybrid)
+        return Job(tree.with_shared_start() if shares else tree, tree.trunk if cached else None)
 
     def finish(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Run jobs to their end, and give each as it gets there. Like sizes share a pass."""
@@ -95,17 +104,17 @@ class Scheduler:
                 self.tokens_computed += tree.size
                 if prefix is not None:
                     job.prefix = prefix
-                    if job.cached and job.computed == len(job.tree.trunk):
-                        self.cache.add(job.tree.trunk, prefix)
+                    if job.key is not None and job.computed >= len(job.key):
+                        self.cache.add(job.key, prefix)
                 if job.done:
                     job.prefix = None
 
     def _keeps(self, job: Job, tree: Tree) -> bool:
-        wanted = tree.size < job.remaining or (job.cached and self.cache.capacity > 0)
-        return wanted and len(tree.trunk) > 0
+        new = self.cache.capacity > 0 and job.computed < len(job.key or ())
+        return (new or tree.size < job.remaining) and len(tree.trunk) > 0
 
     def _look_up(self, job: Job) -> None:
-        if job.cached and not job.computed:
+        if job.key is not None and not job.computed:
             with self._lock:
-                job.computed, job.prefix = self.cache.find(job.tree.trunk)
+                job.computed, job.prefix = self.cache.find(job.key)
             job.remaining -= job.computed

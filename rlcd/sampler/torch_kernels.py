@@ -31,8 +31,12 @@ class TorchKernels:
             table[positions, None].to(decoder.dtype) for table in (decoder.cos, decoder.sin)
         )
         self._cos, self._sin = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
-        fast = decoder.device.type == "cpu" and decoder.dtype != torch.float16
-        self._attention = (CpuAttention if fast else BlockAttention)(pack, decoder.device)
+        group = self._config.num_attention_heads // self._config.num_key_value_heads
+        self._attention = (
+            CpuAttention(pack, group, decoder.dtype)
+            if decoder.device.type == "cpu" and decoder.dtype != torch.float16
+            else BlockAttention(pack, decoder.device)
+        )
         self._trees = len(pack.trees)
         if is_hybrid(self._config):
             self._recurrence = Recurrence(pack, self._config, decoder.device)

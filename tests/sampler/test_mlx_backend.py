@@ -19,7 +19,7 @@ from rlcd.model.mlx_weights import mlx_config, mlx_tensors, write_mlx
 from rlcd.model.selfcheck import distance, probe_trees
 from rlcd.model.weights import load_weights
 from rlcd.sampler.backend import Work
-from rlcd.sampler.scheduler import Job, Scheduler
+from rlcd.sampler.scheduler import Scheduler
 from tests import tiny
 
 mlx_lm = pytest.importorskip("mlx_lm", reason='needs MLX: pip install ".[mlx]"')
@@ -52,7 +52,7 @@ def hidden(backend, trees, pack_tokens=4096):
 
 
 def through(scheduler, trees):
-    jobs = [Job(tree) for tree in trees]
+    jobs = [scheduler.job(tree) for tree in trees]
     list(scheduler.finish(jobs))
     return np.stack([state for job in jobs for state in job.hidden])
 

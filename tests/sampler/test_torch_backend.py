@@ -9,7 +9,7 @@ from rlcd.model.forest import Tree
 from rlcd.model.selfcheck import distance
 from rlcd.sampler import decoder, static
 from rlcd.sampler.backend import Work
-from rlcd.sampler.scheduler import Job, Scheduler
+from rlcd.sampler.scheduler import Scheduler
 from rlcd.sampler.torch_backend import TorchBackend, take_apart
 from tests import tiny
 
@@ -33,8 +33,12 @@ def rounding(family, trees, truth, precision, device="cpu"):
 
 def hidden(backend, trees, pack_tokens=4096):
     backend.pack_tokens = pack_tokens
-    jobs = [Job(tree) for tree in trees]
-    list(Scheduler(backend, 0).finish(jobs))
+    return through(Scheduler(backend, 0), trees)
+
+
+def through(scheduler, trees, cached=True):
+    jobs = [scheduler.job(tree, cached) for tree in trees]
+    list(scheduler.finish(jobs))
     return np.stack([state for job in jobs for state in job.hidden])
 
 
@@ -43,6 +47,19 @@ def test_passes_of_any_size_equal_plain_passes(family, pack_tokens):
     trees = tiny.trees(*SHAPES)
     backend, truth = backend_and_truth(family, trees)
     np.testing.assert_allclose(hidden(backend, trees, pack_tokens), truth, atol=1e-4)
+
+
+@pytest.mark.parametrize("pack_tokens", [4096, 22])
+def test_the_start_that_branches_share_is_computed_once_and_never_cached(family, pack_tokens):
+    [trunk] = (tree.trunk for tree in tiny.trees((20, 1)))
+    first = Tree(trunk, [(5, 6, 7, 8, 9), (5, 6, 7, 8), (5, 6, 7, 8, 3, 4)])
+    later = [Tree(trunk, [(9, 9, 1), (9, 9, 2)]), Tree((*trunk, 5, 1), [(4,)])]
+    backend, truth = backend_and_truth(family, [first, *later])
+    backend.pack_tokens, scheduler = pack_tokens, Scheduler(backend, 2**20)
+    np.testing.assert_allclose(through(scheduler, [first], cached=False), truth[:3], atol=1e-4)
+    assert scheduler.tokens_computed == first.size - 2 * 3
+    got = np.concatenate([through(scheduler, [tree]) for tree in (first, *later)])
+    np.testing.assert_allclose(got, truth, atol=1e-4)
 
 
 @pytest.mark.parametrize("pack_tokens", [4096, 250])
