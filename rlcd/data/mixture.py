@@ -14,7 +14,7 @@ from rlcd.schema.content import Content, as_text
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Choice
 
-_CALIBRATION_ROWS = 400
+_CALIBRATION_ROWS = 200
 _NOULS, _OTHERS = 2, 2  # The most that a row keeps of its own questions.
 _FEW_OPTIONS = 5
 _NEGATED, _NONE, _PLANTED, _DISTRACTED = 0.08, 0.2, 0.06, 0.06  # The chance of each variation.

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from rlcd.data.examples import Columns, read_training_data, to_examples
 from rlcd.data.files import read_rows
+from rlcd.data.variation import Asked
 from rlcd.errors import InputError
-from rlcd.schema.examples import Example, one_hot
+from rlcd.schema.examples import Example, one_hot, state_hash
 from rlcd.schema.questions import Choice, Noul, Question, Score
 
 _Record = dict[str, Any]
@@ -26,7 +28,17 @@ _MOOD = {name: mood for mood, names in _MOODS.items() for name in names.split()}
 _EMOTIONS = [*sorted(_MOOD), "neutral"]
 _FEELING = Choice("Which feeling comes through most?", dict.fromkeys(_EMOTIONS))
 _TONE = Choice("What is the tone?", dict.fromkeys(["negative", "neutral", "positive"]))
-_TEMPER = Score("How does the writer feel?", ["Bad", "Neither good nor bad", "Good"])
+# Scales of several lengths, some falling, so that a level must be read and not counted.
+_RISING = [
+    Score("How does the writer feel?", ["Bad", "Neither good nor bad", "Good"]),
+    Score("How warm is it?", ["Hostile", "Cold", "Plain", "Friendly", "Very friendly"]),
+    Score("Rate the writer's opinion.", ["Awful", "Low", "Middling", "High", "Superb"]),
+    Score("How pleased is the writer?", ["Very unhappy", "Unhappy", "Neither", "Glad", "Thrilled"]),
+]
+_FALLING = [
+    Score("How upset is the writer?", ["Cheerful", "Calm", "Upset"]),
+    Score("How harsh is it?", ["Very kind", "Kind", "Neutral", "Harsh", "Very harsh"]),
+]
 _RELATION = Choice(
     "Given the premise, is the hypothesis true?",
     {"entailment": "Certainly", "neutral": "Perhaps", "contradiction": "Certainly not"},
@@ -94,17 +106,26 @@ def _with_moods(row: Example) -> Example:
     """Add the choices and the score that a comment's emotions settle."""
     felt = [name for name in _MOOD if row.labels.get(name) == (0, 1)] or ["neutral"]
     moods = {_MOOD.get(name, name) for name in felt}
-    added: dict[str, tuple[Question, int]] = {}
+    added: dict[str, Asked] = {}
     if len(felt) == 1:
-        added["feeling"] = _FEELING, _EMOTIONS.index(felt[0])
+        added["feeling"] = Asked(_FEELING, one_hot(_EMOTIONS.index(felt[0]), len(_EMOTIONS)))
     if len(moods) == 1 and (mood := moods.pop()) in _TONE.options:
         level = _TONE.options.index(mood)
-        added |= {"tone": (_TONE, level), "temper": (_TEMPER, level)}
+        added |= {"tone": Asked(_TONE, one_hot(level, 3)), "temper": _on_a_scale(row, level)}
     return replace(
         row,
         questions={**row.questions, **{name: q for name, (q, _) in added.items()}},
-        labels={**row.labels, **{k: one_hot(i, len(q.options)) for k, (q, i) in added.items()}},
+        labels={**row.labels, **{name: label for name, (_, label) in added.items()}},
     )
+
+
+def _on_a_scale(row: Example, mood: int) -> Asked:
+    """A mood tells only the side of a scale, so the levels on that side share its label."""
+    scale = Random(state_hash(row.state)).choice(_RISING + _FALLING)
+    half = len(scale.options) // 2
+    sides = [0] * half + [1] + [2] * half
+    label = tuple((side == mood) / sides.count(mood) for side in sides)
+    return Asked(scale, label if scale in _RISING else label[::-1])
 
 
 def _boolq(row: _Record) -> _Record:

@@ -18,7 +18,7 @@ HUB = {
     "clinc150": ([{"text": "a", "intent": "x"}, {"text": "b", "intent": "y"}], {"x"}),
     "hwu64": ([{"text": "a", "label": "x"}, {"text": "b", "label": "y"}], {"x"}),
     "banking77": ([{"text": "a", "label": "x"}, {"text": "b", "label": "y"}], {"x"}),
-    "goemotions": ([{"text": "a", "labels": [17]}], {"true", "false", "joy", "positive", "2"}),
+    "goemotions": ([{"text": "a", "labels": [17]}], {"true", "false", "joy", "positive"}),
     "boolq": ([{"question": "is it", "passage": "a", "answer": True}], {"true"}),
     "snli_cad": ([{"sentence1": "a", "sentence2": "b", "gold_label": "neutral"}], {"neutral"}),
     "arc": (
@@ -40,9 +40,24 @@ def test_each_tasks_hub_rows_become_labelled_examples(name, monkeypatch):
     rows, expected = HUB[name]
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: datasets.Dataset.from_list(rows))
     first = read_task(name, None)[0]
-    answers = {first.questions[k].options[y.index(1)] for k, y in first.labels.items()}
+    labels = {name: label for name, label in first.labels.items() if name != "temper"}
+    answers = {first.questions[k].options[y.index(1)] for k, y in labels.items()}
     assert answers == expected
     assert next(files.read_rows(TASKS[name].hub))[1] == rows[0]
+
+
+def test_a_mood_lies_on_its_side_of_every_scale(monkeypatch):
+    import datasets
+
+    rows = datasets.Dataset.from_list([{"text": str(n), "labels": [17]} for n in range(60)])
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: rows)
+    levels = set()
+    for row in read_task("goemotions", None):
+        shares = dict(zip(row.questions["temper"].descriptions, row.labels["temper"], strict=True))
+        assert sum(shares.values()) == 1
+        levels |= {level for level, share in shares.items() if share}
+    joyful = "Good,Friendly,Very friendly,High,Superb,Glad,Thrilled,Cheerful,Very kind,Kind"
+    assert levels == set(joyful.split(","))
 
 
 def test_every_variation_keeps_its_label_true(tmp_path):
