@@ -94,6 +94,10 @@ class Renderer:
         """Render a state."""
         return (*self.frame.opening, *self._encode(as_text(state), "The state"))
 
+    def words(self, text: str) -> list[int]:
+        """Tokenise a part of a question, with no frame."""
+        return self._encode(text, "A question")
+
     def branch(self, question: Question) -> Branch:
         """Render an open question. A choice is sorted, so a request's order changes nothing."""
         with self._lock:
@@ -134,7 +138,7 @@ class Renderer:
                 text = ": ".join(filter(None, (name, question.descriptions[option])))
                 lines.append(f"{code}. {text}")
             lines.append("Reply with the letter.")
-        return Branch((*self._encode("\n".join(lines), "A question"), *self.frame.closing), codes)
+        return Branch((*self.words("\n".join(lines)), *self.frame.closing), codes)
 
     def check(self, trunk: int, longest: int, total: int) -> None:
         """Refuse a tree, given the tokens of its trunk, its longest branch and all its branches."""

@@ -11,8 +11,8 @@ import numpy as np
 from rlcd.data import variation
 from rlcd.errors import TooLongError
 from rlcd.model.forest import Tree
-from rlcd.progress import bar
 from rlcd.quality.metrics import proportion
+from rlcd.quality.refitting import run_requests
 from rlcd.sampler.model import Model, Request
 from rlcd.schema.answers import Answer, read_answer
 from rlcd.schema.content import Content, as_text
@@ -31,12 +31,11 @@ _LEAST_WORDS = 200
 
 
 class _Probe(NamedTuple):
-    """A changed form of one row. With `opposite`, its nouls are to get the other answer."""
+    """A changed form of one row."""
 
     check: str
     row: int
     request: Request
-    opposite: bool = False
 
 
 class _Change(NamedTuple):
@@ -51,7 +50,7 @@ def audit(
     model: Model, rows: Sequence[Example], reworded: Questions, negated: Questions
 ) -> dict[str, Any]:
     """Give each check's figures, ready for JSON. The user's own wordings replace ours, by id."""
-    plain = list(_answers(model, list(model.requests(rows)), "Answering"))
+    plain = _answers(model, list(model.requests(rows)), "Answering")
     probes: list[_Probe] = []
     too_long: dict[str, int] = defaultdict(int)
     for number, (row, said) in enumerate(zip(rows, plain, strict=True)):
@@ -62,7 +61,7 @@ def audit(
                 too_long[check] += 1
                 continue
             request = _reversed(model, request) if check == "option position" else request
-            probes.append(_Probe(check, number, request, check == "negation"))
+            probes.append(_Probe(check, number, request))
     changes: dict[str, list[_Change]] = defaultdict(list)
     answers = _answers(model, [probe.request for probe in probes], "Probing")
     for probe, given in zip(probes, answers, strict=True):
@@ -74,12 +73,12 @@ def audit(
         "rows": len(rows),
         "checks": {name: _figures(each) for name, each in changes.items()},
         "too_long": dict(too_long),
-        "trust": {"own rows": _trust(plain), "off-topic": _trust(list(off_topic))},
+        "trust": {"own rows": _trust(plain), "off-topic": _trust(off_topic)},
     }
 
 
-def _answers(model: Model, requests: list[Request], title: str) -> Iterator[dict[str, Answer]]:
-    return (model.answers(*x) for x in bar(title, len(requests), iterable=model.run(requests)))
+def _answers(model: Model, requests: list[Request], title: str) -> list[dict[str, Answer]]:
+    return [model.answers(*each) for each in run_requests(model, requests, title)]
 
 
 def _variants(
@@ -131,7 +130,7 @@ def _like(state: Content, text: str) -> Content:
 
 def _change(row: Example, name: str, before: Answer, after: Answer, probe: _Probe) -> _Change:
     old, new = (np.array(read_answer(row.questions[name], each)) for each in (before, after))
-    new = new[::-1] if probe.opposite else new
+    new = new[::-1] if probe.check == "negation" else new
     label = row.labels.get(name) if row.judged(name) < 0 else None
     return _Change(
         name,

@@ -1,13 +1,13 @@
 """Running a model over held-out rows, and giving it all that they decide."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rlcd.data.split import Split, halve
-from rlcd.model.forest import Tree
+from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Readout
 from rlcd.model.territory import Territory
 from rlcd.progress import bar
@@ -25,11 +25,16 @@ _LEAST_SURVEYED = 200
 Passes = list[tuple[Request, list[np.ndarray]]]
 
 
+def run_requests(model: Model, requests: Sequence[Request], title: str | None) -> Passes:
+    """Run requests through the backbone, whose results no calibration changes."""
+    return list(bar(title, len(requests), iterable=model.run(requests)))
+
+
 def run_rows(
     model: Model, rows: Sequence[Example], title: str | None, readout: Readout | None = None
 ) -> Passes:
-    """Run rows through the backbone, whose results no calibration changes."""
-    return list(bar(title, len(rows), iterable=model.run(model.requests(rows, readout))))
+    """Run rows' own questions."""
+    return run_requests(model, list(model.requests(rows, readout)), title)
 
 
 def logits_of(model: Model, passes: Passes) -> Logits:
@@ -42,20 +47,23 @@ def gists_of(passes: Passes) -> list[np.ndarray]:
     return [hidden[request.gist] for request, hidden in passes if request.gist is not None]
 
 
+def run_gists(model: Model, trunks: Sequence[Tokens], title: str | None) -> list[np.ndarray]:
+    """Give the gists of some states."""
+    branches = [tuple(model.manifest.frame.learned)]
+    requests = [Request(Tree(trunk, branches), {}, gist=0) for trunk in trunks]
+    return gists_of(run_requests(model, requests, title))
+
+
 def survey_rows(model: Model, rows: Sequence[Example]) -> Territory:
     """Map the states of a sample of rows."""
-
-    def sample() -> Iterator[Request]:
-        tokens, branches = 0, [tuple(model.manifest.frame.learned)]
-        for number, row in enumerate(sorted(rows, key=lambda row: state_hash(row.state) % 2**32)):
-            if number == SURVEY_ROWS or (tokens > _SURVEY_TOKENS and number >= _LEAST_SURVEYED):
-                return
-            tree = Tree(model.renderer.trunk(row.state), branches)
-            tokens += tree.size
-            yield Request(tree, {}, gist=0)
-
-    requests = list(sample())
-    return survey(gists_of(list(bar("Surveying", len(requests), iterable=model.run(requests)))))
+    trunks: list[Tokens] = []
+    tokens = 0
+    for row in sorted(rows, key=lambda row: state_hash(row.state) % 2**32)[:SURVEY_ROWS]:
+        trunks.append(model.renderer.trunk(row.state))
+        tokens += len(trunks[-1])
+        if tokens > _SURVEY_TOKENS and len(trunks) >= _LEAST_SURVEYED:
+            break
+    return survey(run_gists(model, trunks, "Surveying"))
 
 
 def refit(model: Model, split: Split, max_error: float) -> list[dict[str, Answer]]:
@@ -68,11 +76,12 @@ def refit(model: Model, split: Split, max_error: float) -> list[dict[str, Answer
     tests = run_rows(model, split.test, "Testing")
     model.territory = _territory(model, split.train, gists_of(held))
     longest = max([model.manifest.longest_state, *(len(r.tree.trunk) for r, _ in held + tests)])
-    manifest = calibrate(model.manifest, split.calibration, logits_of(model, held))
+    logits = logits_of(model, held), logits_of(model, tests)
+    manifest = calibrate(model.manifest, split.calibration, logits[0])
     model.adopt(replace(manifest, longest_state=longest))
     familiar = [
-        [model.logits(*each) if model.is_familiar(*each) else {} for each in passes]
-        for passes in (held, tests)
+        [given if model.is_familiar(*each) else {} for each, given in zip(*both, strict=True)]
+        for both in zip((held, tests), logits, strict=True)
     ]
     model.adopt(certify(model.manifest, split, familiar[0], familiar[1], max_error))
     return [model.answers(*each) for each in tests]
@@ -91,6 +100,8 @@ def _territory(model: Model, train: Sequence[Example], held: list[np.ndarray]) -
         return None
     territory = survey_rows(model, train) if train else model.territory
     # A map made from many training rows is sharper, unless the workload has moved off it.
-    if territory and np.mean([territory.holds(gist) for gist in held]) >= 0.9:
-        return bounded(territory, [territory.distance(gist) for gist in held])
+    if territory:
+        distances = [territory.distance(gist) for gist in held]
+        if np.mean(np.array(distances) <= territory.limit) >= 0.9:
+            return bounded(territory, distances)
     return survey_unseen(held)

@@ -50,7 +50,8 @@ def finish(course: Course, path: Path) -> Findings:
         "TF-IDF": tfidf_answers(rows, course.known),
     }
     if recipe.readout == "auto" and course.taught:
-        trial = open_sample(model, rows.calibration, tokens=TRIAL_TOKENS[course.device.type])
+        drawn = open_sample(model, rows.calibration, tokens=TRIAL_TOKENS[course.device.type])
+        trial = [rows.calibration[number] for number in drawn]
         tried = {k: logits_of(model, run_rows(model, trial, f"Trying {k}", k)) for k in READOUTS}
         model.adopt(choose_readouts(model.manifest, trial, tried, course.taught))
     answers = refit(model, rows, recipe.max_error)
@@ -60,11 +61,11 @@ def finish(course: Course, path: Path) -> Findings:
 
 def open_sample(
     model: Model, rows: Sequence[Example], most: int | None = None, tokens: int | None = None
-) -> list[Example]:
-    """Draw rows that fit the open read-out, up to about a number of rows or of tokens."""
-    chosen: list[Example] = []
+) -> list[int]:
+    """Number some rows that fit the open read-out, up to about a count of rows or of tokens."""
+    chosen: list[int] = []
     spent = 0
-    for row in sorted(rows, key=lambda row: state_hash(row.state)):
+    for number, row in sorted(enumerate(rows), key=lambda pair: state_hash(pair[1].state)):
         try:
             [request] = model.requests([row], "open")
         except TooLongError:
@@ -72,7 +73,7 @@ def open_sample(
         spent += request.tree.size
         if len(chosen) == most or (tokens and spent > tokens and len(chosen) >= LEAST_ROWS):
             break
-        chosen.append(row)
+        chosen.append(number)
     return chosen
 
 
@@ -92,7 +93,8 @@ def _start_answers(course: Course) -> Answers:
     if not (course.recipe.baseline_rows and course.rows.test):
         return []
     start = course.load_start(course.device)
-    rows = open_sample(start, course.rows.test, most=course.recipe.baseline_rows)
-    passes = run_rows(start, rows, "Trying the starting model")
-    found = {id(row): start.answers(*each) for row, each in zip(rows, passes, strict=True)}
-    return [found.get(id(row), {}) for row in course.rows.test]
+    rows = course.rows.test
+    drawn = open_sample(start, rows, most=course.recipe.baseline_rows)
+    passes = run_rows(start, [rows[number] for number in drawn], "Trying the starting model")
+    found = {number: start.answers(*each) for number, each in zip(drawn, passes, strict=True)}
+    return [found.get(number, {}) for number in range(len(rows))]

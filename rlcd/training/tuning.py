@@ -21,6 +21,7 @@ from rlcd.training.adapting import make_trainable, save_backbone
 from rlcd.training.anchors import find_anchors
 from rlcd.training.course import Course
 from rlcd.training.defaults import fsdp_shards
+from rlcd.training.head_start import sample_gists, start_from_words
 from rlcd.training.policy import Objective, Policy
 from rlcd.training.trainer import ForestTrainer
 from rlcd.training.watch import Watch
@@ -60,6 +61,7 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
     # Loading the starting model as it would be served also puts it through the self-check.
     start = course.load_start(args.device)
     schedule.anchors = find_anchors(start, schedule.lessons, kept, settings.kl_share, recipe.seed)
+    sample = sample_gists(start, schedule.lessons, recipe.seed)
     del start
     release_memory()
 
@@ -71,6 +73,10 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
         quantise=quantise,
         trainable=True,
     )
+    vocabulary = model.get_output_embeddings().weight.detach()
+    extended = extend_heads(heads, course.known)
+    heads = start_from_words(heads, extended, sample, vocabulary, course.renderer)
+    del vocabulary
     set_seed(recipe.seed)
     model = make_trainable(
         model,
@@ -82,7 +88,7 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
     random = np.random.default_rng(recipe.seed)
     samples = recipe.samples if recipe.gradient == "sampled" else 0
     trainer = ForestTrainer(
-        Policy(model, extend_heads(heads, course.known), dtype),
+        Policy(model, heads, dtype),
         args,
         schedule,
         [schedule.item(lesson, random) for lesson in course.watched],

@@ -23,14 +23,13 @@ from rlcd.quality.refitting import gists_of, logits_of, run_rows, survey_rows
 from rlcd.quality.survey import bounded, survey_unseen
 from rlcd.sampler.model import Model
 from rlcd.schema.answers import read_answer
-from rlcd.schema.examples import Example
 from rlcd.training.course import Course
 from rlcd.training.finish import READOUTS, TRIAL_TOKENS, Findings, open_sample
 from rlcd.training.tuning import Tuned
 
 _T = TypeVar("_T")
 _ByRow = dict[int, Mapping[str, _T]]
-"""Values by a row's `id()`, and then by question id."""
+"""Values by a row's number, and then by question id."""
 
 
 @dataclass
@@ -50,15 +49,15 @@ class Trial:
         self._course, self._count = course, max(course.folds) + 1
         held = [pair for pair in zip(course.rows.train, course.folds, strict=True) if pair[1] >= 0]
         self._rows, self._folds = [row for row, _ in held], [fold for _, fold in held]
-        self._tokens = 4 * TRIAL_TOKENS[course.device.type]
         known, _ = gather_questions(course.rows.train, course.start.manifest.questions, None)
         columns, longest = course.columns, course.manifest().longest_state
         self._start = _Candidate(
             replace(course.start.manifest, questions=known, columns=columns, longest_state=longest)
         )
         start = self._load_start()
-        fitting = open_sample(start, self._rows)
-        self._ask_start(start, open_sample(start, fitting, tokens=self._tokens))
+        all_fit = len(open_sample(start, self._rows)) == len(self._rows)
+        tokens = 4 * TRIAL_TOKENS[course.device.type]
+        self._ask_start(start, open_sample(start, self._rows, tokens=tokens))
         del start
         release_memory()
 
@@ -66,7 +65,7 @@ class Trial:
         self._tuned = None if wanted is False else self._tune_folds(workspace)
         if wanted is not None:
             self.tunes, self._why = wanted, "as asked"
-        elif course.recipe.readout == "learned" or len(fitting) < len(self._rows):
+        elif course.recipe.readout == "learned" or not all_fit:
             self.tunes, self._why = True, "since that is what a learned read-out takes"
         else:
             both = (self._answers(each) for each in (self._tuned, self._start) if each)
@@ -86,7 +85,7 @@ class Trial:
         else:
             chosen, others = self._start, {"fine-tuning": self._tuned} if self._tuned else {}
             start = self._load_start()
-            self._ask_start(start, [row for row in rows if id(row) not in chosen.logits])
+            self._ask_start(start, [n for n in range(len(rows)) if n not in chosen.logits])
             folder.copy_model(course.start, start.heads, path)
             territory = survey_unseen(chosen.gists) if len(chosen.gists) >= LEAST_ROWS else None
         manifest = calibrate(chosen.manifest, rows, self._in_order(chosen.logits))
@@ -109,9 +108,9 @@ class Trial:
         model.adopt(self._start.manifest)
         return model
 
-    def _ask_start(self, model: Model, rows: Sequence[Example]) -> None:
-        passes = run_rows(model, rows, "Trying the starting model")
-        self._start.logits.update(zip(map(id, rows), logits_of(model, passes), strict=True))
+    def _ask_start(self, model: Model, numbers: Sequence[int]) -> None:
+        passes = run_rows(model, [self._rows[n] for n in numbers], "Trying the starting model")
+        self._start.logits.update(zip(numbers, logits_of(model, passes), strict=True))
         self._start.gists += gists_of(passes)
 
     def _tune_folds(self, workspace: Path) -> _Candidate:
@@ -127,12 +126,12 @@ class Trial:
                 tuned.write(Path(scratch))
                 model = course.load(Path(scratch))
             rows, territory = fold.rows.test, survey_rows(model, fold.rows.train)
-            passes = run_rows(model, rows, "Testing")
-            candidate.logits.update(zip(map(id, rows), logits_of(model, passes), strict=True))
+            tested, passes = self._in_fold(number), run_rows(model, rows, "Testing")
+            candidate.logits.update(zip(tested, logits_of(model, passes), strict=True))
             candidate.distances += map(territory.distance, gists_of(passes))
             if both:
                 passes = run_rows(model, rows, "Trying open", "open")
-                opened.update(zip(map(id, rows), logits_of(model, passes), strict=True))
+                opened.update(zip(tested, logits_of(model, passes), strict=True))
             del model
             release_memory()
         if both:
@@ -143,24 +142,25 @@ class Trial:
                 candidate.manifest, self._rows, tried, course.taught
             )
             catalogue = Catalogue(candidate.manifest.questions)
-            for row in self._rows:
+            for number, row in enumerate(self._rows):
                 matches = {name: catalogue.find(q) for name, q in row.questions.items()}
                 changed = [
                     n for n, each in matches.items() if each and each.known.readout == "open"
                 ]
-                said = {name: opened[id(row)][name] for name in changed}
-                candidate.logits[id(row)] = {**candidate.logits[id(row)], **said}
+                said = {name: opened[number][name] for name in changed}
+                candidate.logits[number] = {**candidate.logits[number], **said}
         return candidate
 
     def _baselines(self) -> dict[str, Answers]:
         guesses: _ByRow[dict] = {}
         words = _Candidate(self._course.manifest())
-        for fold in map(self._course.fold, range(self._count)):
+        for number in range(self._count):
+            fold, tested = self._course.fold(number), self._in_fold(number)
             rows = fold.rows.test
-            guesses.update(zip(map(id, rows), constant_answers(rows, fold.known), strict=True))
+            guesses.update(zip(tested, constant_answers(rows, fold.known), strict=True))
             said = tfidf_answers(Split(fold.rows.train, [], rows), fold.known)
-            for row, given in zip(rows, said, strict=True):
-                words.logits[id(row)] = {
+            for place, row, given in zip(tested, rows, said, strict=True):
+                words.logits[place] = {
                     name: np.log(np.clip(read_answer(row.questions[name], answer), 1e-12, 1))
                     for name, answer in given.items()
                 }
@@ -170,5 +170,8 @@ class Trial:
         logits = self._in_order(candidate.logits)
         return cross_calibrated(candidate.manifest, self._rows, logits, self._folds)
 
+    def _in_fold(self, number: int) -> list[int]:
+        return [row for row, fold in enumerate(self._folds) if fold == number]
+
     def _in_order(self, values: _ByRow[_T]) -> list[Mapping[str, _T]]:
-        return [values.get(id(row), {}) for row in self._rows]
+        return [values.get(row, {}) for row in range(len(self._rows))]
