@@ -15,6 +15,8 @@ from pathlib import Path
 
 import rlcd
 
+PART = 3000  # The verdicts that the rewards are compared on. Other training rows measure them.
+
 command, table, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 with open(table, encoding="utf-8", newline="") as file:
     rows = [(row["text"], row["category"]) for row in csv.DictReader(file)]
@@ -25,6 +27,11 @@ for row in rows:
     (seed if counts[row[1]] <= 2 else rest).append(row)
 
 
+def write_table(name: str, rows: list[tuple[str, str]]) -> None:
+    with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "category"), *rows])
+
+
 def write(name: str, records: list[tuple[str, str, object]]) -> None:
     lines = (json.dumps({"state": text, key: {"category": value}}) for text, key, value in records)
     (folder / f"{name}.jsonl").write_text("\n".join(lines), encoding="utf-8")
@@ -32,8 +39,7 @@ def write(name: str, records: list[tuple[str, str, object]]) -> None:
 
 folder.mkdir(exist_ok=True)
 if command == "seed":
-    with (folder / "seed.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "category"), *seed])
+    write_table("seed", seed)
     sys.exit()
 
 answers = rlcd.load(sys.argv[4]).decide_many(text for text, _ in rest)
@@ -43,12 +49,13 @@ verdicts = [
     for (text, truth), answer in zip(rest, said, strict=True)
 ]
 labels = [(text, "labels", truth) for text, truth in seed]
-confirmed = [(text, "labels", told["answer"]) for text, _, told in verdicts if told["correct"]]
+for name, part in (("all", verdicts), ("part", verdicts[:PART])):
+    write(f"{name}-verdicts", labels + part)
+    right = [(text, "labels", told["answer"]) for text, _, told in part if told["correct"]]
+    write(f"{name}-confirmed", labels + right)
+write_table("unseen", rest[PART : PART + 1000])
 # People report every wrong answer, and one right answer in five. The audit is a random 500 rows.
 reported = [each for each in verdicts[500:] if not each[2]["correct"] or draw.random() < 0.2]
-write("verdicts", labels + verdicts)
-write("confirmed", labels + confirmed)
 write("reported", labels + reported)
-write(
-    "audit", [(text, "feedback", {"label": truth, "audited": True}) for text, truth in rest[:500]]
-)
+audit = [(text, "feedback", {"label": truth, "audited": True}) for text, truth in rest[:500]]
+write("audit", audit)
