@@ -4,10 +4,10 @@
 # is sized for 3 GB of memory and about an hour on two cores.
 base: HuggingFaceTB/SmolLM2-135M-Instruct
 out: checkpoints/general-cpu
-mixture: {clinc150: 5, hwu64: 3, goemotions: 6, snli_cad: 2, arc: 1, boolq: 0.5}
+mixture: {clinc150: 6, hwu64: 4, goemotions: 5, snli_cad: 1, arc: 0.5, boolq: 0.25}
 calibration_tasks: [banking77, clapnq, stsb]
-mixture_rows: 9000
+mixture_rows: 6000
 context_words: 150
 epochs: 1
-batch_tokens: 1200
+batch_tokens: 700
 kl_share: 0

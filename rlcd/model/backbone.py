@@ -139,8 +139,13 @@ def checkpoint_layers(model: Any) -> None:
     enable({"use_reentrant": False})
 
 
-def forest_hidden(model: Any, pack: Pack, dtype: torch.dtype) -> Tensor:
-    """Give [branches, hidden] from one pass of a planted model that computes in `dtype`."""
+def forest_hidden(
+    model: Any, pack: Pack, dtype: torch.dtype, depth: float | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Give [branches, hidden] from one pass of a planted model that computes in `dtype`.
+
+    With a `depth`, also give [tokens, hidden] after that share of the layers.
+    """
     text = text_model(model)
     tokens, positions, reads = (
         torch.from_numpy(row).to(text.device) for row in (pack.tokens, pack.positions, pack.reads)
@@ -149,6 +154,8 @@ def forest_hidden(model: Any, pack: Pack, dtype: torch.dtype) -> Tensor:
         input_ids=tokens[None],
         position_ids=positions[None],
         use_cache=False,
+        output_hidden_states=depth is not None,
         forest=Forest(pack, text.config, text.device, dtype),
     )
-    return output.last_hidden_state[0, reads]
+    inner = None if depth is None else output.hidden_states[round(depth * len(text.layers))][0]
+    return output.last_hidden_state[0, reads], inner

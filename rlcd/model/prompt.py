@@ -3,6 +3,7 @@
 import itertools
 import string
 import threading
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ MAX_REQUEST_TOKENS = 65_536
 """The protocol's limit for a state plus all its questions."""
 
 _CACHED_TOKENS = 500_000
+_PLAIN = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
 _TURN = "<|im_start|>"
 
 
@@ -125,20 +127,19 @@ class Renderer:
 
     def arrange(self, question: Question, order: Sequence[int]) -> Branch:
         """Render a question with just the options in `order`. The codes follow that order."""
-        lines = ["\n", f"Question: {as_text(question.instructions) or 'Which fits best?'}"]
-        if question.type == "noul":
-            codes = [MAX_OPTIONS + side for side in order]
-            no, yes = question.descriptions
-            lines += [f"{side}: {text}" for side, text in (("Yes", yes), ("No", no)) if text]
-            lines[-1] += " Yes or No?" if len(lines) == 2 else "\nYes or No?"
-        else:
-            codes = list(range(len(order)))
-            for code, option in zip(self.frame.codes, order, strict=False):
-                name = as_text(question.options[option]) if question.type == "choice" else ""
-                text = ": ".join(filter(None, (name, question.descriptions[option])))
-                lines.append(f"{code}. {text}")
-            lines.append("Reply with the letter.")
-        return Branch((*self.words("\n".join(lines)), *self.frame.closing), codes)
+        text = "\n".join(self._lines(question, order))
+        noul = question.type == "noul"
+        codes = [MAX_OPTIONS + side for side in order] if noul else list(range(len(order)))
+        return Branch((*self.words(text), *self.frame.closing), codes)
+
+    def option_ends(self, question: Question, order: Sequence[int]) -> list[int]:
+        """Give the token of an arranged choice or score that ends each option's line."""
+        lines = self._lines(question, order)
+        breaks = list(itertools.accumulate(len(line) + 1 for line in lines))[-len(order) - 1 : -1]
+        with self._lock:
+            spans = self._tokenizer("\n".join(lines), return_offsets_mapping=True, **_PLAIN)
+        starts = [start for start, _ in spans["offset_mapping"]]
+        return [bisect_left(starts, place) - 1 for place in breaks]
 
     def check(self, trunk: int, longest: int, total: int) -> None:
         """Refuse a tree, given the tokens of its trunk, its longest branch and all its branches."""
@@ -153,15 +154,27 @@ class Renderer:
                 "Ask fewer questions at a time."
             )
 
+    def _lines(self, question: Question, order: Sequence[int]) -> list[str]:
+        lines = ["\n", f"Question: {as_text(question.instructions) or 'Which fits best?'}"]
+        if question.type == "noul":
+            no, yes = question.descriptions
+            lines += [f"{side}: {text}" for side, text in (("Yes", yes), ("No", no)) if text]
+            lines[-1] += " Yes or No?" if len(lines) == 2 else "\nYes or No?"
+        else:
+            for code, option in zip(self.frame.codes, order, strict=False):
+                name = as_text(question.options[option]) if question.type == "choice" else ""
+                text = ": ".join(filter(None, (name, question.descriptions[option])))
+                lines.append(f"{code}. {text}")
+            lines.append("Reply with the letter.")
+        return lines
+
     def _encode(self, text: str, what: str) -> list[int]:
         # Growing prefixes refuse a huge text without tokenising all of it. A cut can split a
         # word into a few more tokens, which the margin allows for.
         size = 8 * self.limit
         while True:
             with self._lock:
-                tokens = self._tokenizer.encode(
-                    text[:size], add_special_tokens=False, split_special_tokens=True, verbose=False
-                )
+                tokens = self._tokenizer.encode(text[:size], **_PLAIN)
             if size >= len(text):
                 return tokens
             if len(tokens) > self.limit + 64:

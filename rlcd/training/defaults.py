@@ -35,6 +35,7 @@ class Settings:
     head_learning_rate: float
     open_share: float
     kl_share: float
+    hint_weight: float
     gradient_checkpointing: bool
     compile: bool
 
@@ -96,6 +97,7 @@ def choose_settings(
         "head_learning_rate": float(f"{narrowness**1.5 * 1e-3:.1e}"),
         "open_share": open_share,
         "kl_share": 0.04 if cpu else 0.1,
+        "hint_weight": float(costs.config.hidden_size < 1024),
         "gradient_checkpointing": not fits(method, largest, False, 0.3 if cpu else 1.0),
         "compile": False,
     }

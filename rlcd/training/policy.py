@@ -13,17 +13,19 @@ from rlcd.model.forest import Pack
 from rlcd.model.heads import CODE_ROWS, Heads
 from rlcd.quality.metrics import stack
 from rlcd.schema.examples import Feedback
+from rlcd.training.binding import DEPTH, binding_loss
 from rlcd.training.rewards import divergence, exact_loss, sample_actions, sampled_loss, verdict_loss
 from rlcd.training.schedule import Item
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The reward, the actions to sample per label (0 for the exact gradient), and KL's weight."""
+    """The reward, the actions to sample per label (0 for the exact gradient), and two weights."""
 
     reward: str = "log"
     samples: int = 0
     kl_weight: float = 1.0
+    hint_weight: float = 0.0
 
 
 class Batch:
@@ -41,8 +43,18 @@ class Batch:
         ]
         reports = [target.feedback or Feedback() for target in targets]
         self.checks = {row: each.verify for row, each in enumerate(reports) if each.verify}
+        branches = np.repeat(firsts, counts) + [target.branch for target in targets]
+        hinted = [
+            (np.add(target.ends, self.pack.branches[branch].start), target.label)
+            for target, branch in zip(targets, branches, strict=True)
+            if target.ends and objective.hint_weight
+        ]
+        self.hints: tuple[np.ndarray, ...] = ()
+        if hinted:
+            ends, labels = zip(*hinted, strict=True)
+            self.hints = stack(ends, -1).astype(np.int64), stack(labels).astype(np.float32)
         self.tables = (
-            np.repeat(firsts, counts) + [target.branch for target in targets],
+            branches,
             stack([target.rows for target in targets], -1).astype(np.int64),
             stack([target.label for target in targets]).astype(np.float32),
             np.array([target.ordinal for target in targets]),
@@ -72,15 +84,22 @@ class Policy(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Give the sum of the batch's losses."""
-        hidden = forest_hidden(self.backbone, batch.pack, self.compute_dtype).float()
+        depth = DEPTH if batch.hints else None
+        hidden, inner = forest_hidden(self.backbone, batch.pack, self.compute_dtype, depth)
+        hidden, codes = hidden.float(), self.codes.float()
         branch, rows, *targets = (
             torch.from_numpy(table).to(hidden.device) for table in batch.tables
         )
         with torch.autocast(hidden.device.type, enabled=False):
             learned = nn.functional.linear(hidden, self.head_weight.float(), self.head_bias.float())
-            table = torch.cat([hidden @ self.codes.float().T, learned], -1)
+            table = torch.cat([hidden @ codes.T, learned], -1)
             logits = table[branch[:, None], rows].masked_fill(rows < 0, -torch.inf)
-            return _losses(batch, logits, *targets).sum()
+            loss = _losses(batch, logits, *targets).sum()
+            if inner is None:
+                return loss
+            ends, labels = (torch.from_numpy(table).to(hidden.device) for table in batch.hints)
+            hints = binding_loss(inner, ends, labels, codes).sum()
+            return loss + batch.objective.hint_weight * hints
 
     def heads(self, state: dict[str, Tensor]) -> Heads:
         """Give the heads that a state dict of this policy holds."""

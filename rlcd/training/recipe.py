@@ -56,6 +56,7 @@ class Recipe(BaseModel):
     open_share: _Share | None = None
     kl_share: _Share | None = None
     kl_weight: _Share = 1.0
+    hint_weight: _Share | None = None
 
     method: Literal["lora", "qlora", "full"] | None = None
     lora_rank: _Count | None = None

@@ -22,7 +22,10 @@ _SUBSET_OPTIONS = 8
 
 
 class Target(NamedTuple):
-    """What one branch should say. An `anchor` holds the starting model's belief, not a label."""
+    """What one branch should say. An `anchor` holds the starting model's belief, not a label.
+
+    `ends` are the branch's tokens that end its options' lines, where hints may be given.
+    """
 
     branch: int
     rows: Sequence[int]
@@ -30,6 +33,7 @@ class Target(NamedTuple):
     ordinal: bool = False
     feedback: Feedback | None = None
     anchor: bool = False
+    ends: Sequence[int] = ()
 
 
 @dataclass
@@ -107,7 +111,7 @@ class Schedule:
             if random.random() * len(branch.tokens) >= budget:  # On average, this spends it all.
                 break
             budget -= len(branch.tokens)
-            _add_open(item, topic, label, None, order, branch)
+            self._add_open(item, topic, label, None, order, branch)
         return list(by_trunk.values())
 
     def item(self, lesson: Lesson, random: np.random.Generator) -> Item:
@@ -121,8 +125,28 @@ class Schedule:
             else:
                 order = _shuffled(topic, random)
                 shown = self.renderer.arrange(topic.question, order)
-                _add_open(item, topic, label, feedback, order, shown)
+                self._add_open(item, topic, label, feedback, order, shown)
         return item
+
+    def _add_open(
+        self,
+        item: Item,
+        topic: Topic,
+        label: Label,
+        feedback: Feedback | None,
+        order: list[int],
+        shown: Branch,
+    ) -> None:
+        """Add a target for options that are shown in `order`."""
+        if feedback and feedback.judged is not None:
+            feedback = replace(feedback, judged=order.index(feedback.judged))
+        if feedback and (verify := feedback.verify):
+            feedback = replace(feedback, verify=lambda place: verify(order[place]))
+        shares, ordinal = tuple(label[option] for option in order), topic.question.type == "score"
+        hinted = topic.question.type != "noul" and not feedback
+        ends = self.renderer.option_ends(topic.question, order) if hinted else ()
+        branch = item.branch(shown.tokens)
+        item.targets.append(Target(branch, shown.codes, shares, ordinal, feedback, ends=ends))
 
 
 def share_out(items: Sequence[Item], ranks: int, pack_tokens: int) -> list[list[list[Item]]]:
@@ -158,20 +182,3 @@ def _sample_options(
     others = [option for option in random.permutation(order).tolist() if not label[option]]
     dropped = set(others[random.integers(1, _SUBSET_OPTIONS) :])
     return [option for option in order if option not in dropped]
-
-
-def _add_open(
-    item: Item,
-    topic: Topic,
-    label: Label,
-    feedback: Feedback | None,
-    order: list[int],
-    shown: Branch,
-) -> None:
-    """Add a target for options that are shown in `order`."""
-    if feedback and feedback.judged is not None:
-        feedback = replace(feedback, judged=order.index(feedback.judged))
-    if feedback and (verify := feedback.verify):
-        feedback = replace(feedback, verify=lambda place: verify(order[place]))
-    shares, ordinal = tuple(label[option] for option in order), topic.question.type == "score"
-    item.targets.append(Target(item.branch(shown.tokens), shown.codes, shares, ordinal, feedback))

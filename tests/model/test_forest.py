@@ -36,7 +36,7 @@ def both_ways(family, checkpointing, device="cpu", dtype=torch.float32):
         checkpoint_layers(fast)
     trees = tiny.trees(*SHAPES)
     with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-        hidden = forest_hidden(fast, Pack(trees), dtype)
+        hidden, _ = forest_hidden(fast, Pack(trees), dtype)
     got = logits_and_gradients(fast, hidden)
     return got, logits_and_gradients(plain, plain_hidden(plain, trees))
 

@@ -81,7 +81,7 @@ def test_lean_lora_layers_give_pefts_gradients(family):
             torch.nn.init.normal_(weight, std=0.05)
     lean, trees = make_trainable(copy.deepcopy(plain), "lora", 4), tiny.trees((9, 3, 2), (4, 5))
     plain_hidden(plain, trees)[:, 0].sum().backward()
-    forest_hidden(lean, Pack(trees), torch.float32)[:, 0].sum().backward()
+    forest_hidden(lean, Pack(trees), torch.float32)[0][:, 0].sum().backward()
     got, wanted = ([p.grad for p in m.parameters() if p.requires_grad] for m in (lean, plain))
     torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
 
