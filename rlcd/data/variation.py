@@ -38,7 +38,7 @@ def sample_options(asked: Asked, count: int, random: Random) -> Asked:
     """Keep a choice's labelled options, and draw others until there are `count`."""
     order = random.sample(range(len(asked.label)), len(asked.label))
     order.sort(key=lambda option: not asked.label[option])
-    return with_options(asked, order[: max(count, sum(map(bool, asked.label)))])
+    return with_options(asked, sorted(order[: max(count, sum(map(bool, asked.label)))]))
 
 
 def with_none(asked: Asked, right: bool, random: Random) -> Asked:

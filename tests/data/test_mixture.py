@@ -9,6 +9,7 @@ from rlcd.data.mixture import mix
 from rlcd.data.tasks import TASKS, read_task
 from rlcd.data.variation import Asked
 from rlcd.schema.content import as_text
+from rlcd.schema.examples import one_hot
 from tests import toy
 
 COLOURS = ["red", "green", "blue", "pink", "grey", "teal", "gold", "plum", "dark_jade"]
@@ -100,6 +101,15 @@ def test_a_general_model_has_no_questions_and_credits_its_data(base, tmp_path):
     assert model.questions == {}
     assert set(model.manifest.open_temperatures) == {"noul", "choice", "score"}
     assert "Demszky et al. 2020 (CC BY 4.0)" in (model.folder.path / "README.md").read_text()
+
+
+def test_a_sampled_options_place_does_not_give_its_label_away():
+    labels = [one_hot(n % 9, 9) for n in range(900)]
+    sampled = [
+        variation.sample_options(Asked(COLOUR, y), 3, Random(n)) for n, y in enumerate(labels)
+    ]
+    places = Counter(each.label.index(1) for each in sampled)
+    assert sorted(places) == [0, 1, 2] and max(places.values()) < 350
 
 
 def test_soft_shares_move_whole_to_none_of_these():
