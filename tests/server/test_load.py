@@ -68,7 +68,7 @@ def test_a_failing_request_fails_alone_and_its_state_stays_out_of_the_log(
     poison, shared = model.renderer.trunk(states[2]), []
 
     def run(work):
-        if any(each.tree.trunk == poison for each in work):
+        if any(each.tree.trunk[: len(poison)] == poison for each in work):
             shared.append(len(work))
             raise RuntimeError(states[2])
         return gate(work)
