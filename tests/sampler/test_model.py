@@ -85,7 +85,8 @@ def test_a_cached_state_costs_only_its_branches_and_a_grown_one_its_new_tokens(f
     cached.decide([LONG], {"other": Noul("Other?")})
     answers, tokens = cost(cached, [LONG], OPEN)
     same(answers, cold.decide([LONG], OPEN))
-    assert max(len(cached.renderer.branch(q).tokens) for q in OPEN.values()) < tokens <= branches
+    shared = len(cached.renderer.words("\n\nQuestion: "))
+    assert tokens == branches - (0 if family == "qwen3_5_text" else shared)
     answers, tokens = cost(cached, [LONG, "Done."], OPEN)
     same(answers, cold.decide([LONG, "Done."], OPEN))
     assert (tokens < branches + 12) != (family == "qwen3_5_text")
