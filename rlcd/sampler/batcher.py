@@ -38,13 +38,13 @@ class Batcher:
 
         An empty queue takes a request of any size.
         """
-        ticket = _Ticket(request, Future())
+        job, ticket = self.model.scheduler.job(request.tree), _Ticket(request, Future())
         with self._changed:
             if self._closed or (
                 self._tickets and self.queued + request.tree.size > self.queue_tokens
             ):
                 raise OverloadedError("The server is overloaded. Try again shortly.")
-            self._tickets[self.model.scheduler.job(request.tree)] = ticket
+            self._tickets[job] = ticket
             self.queued += request.tree.size
             self._changed.notify()
         return ticket.future

@@ -9,7 +9,7 @@ import numpy as np
 from rlcd.data.variation import asides
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Calibration
-from rlcd.progress import bar
+from rlcd.quality.refitting import run_requests
 from rlcd.sampler.model import Model, Reading, Request
 from rlcd.schema.questions import Choice, Noul, Question, Score
 from rlcd.training.lessons import Lesson
@@ -80,7 +80,7 @@ def find_anchors(
         if drawn and trunk is not own:
             ask(number, trunk, drawn)
     anchors = defaultdict(list)
-    passes = bar("Anchoring", len(requests), iterable=start.run(requests))
+    passes = run_requests(start, requests, "Anchoring")
     for number, (request, hidden) in zip(numbers, passes, strict=True):
         for name, logits in start.logits(request, hidden).items():
             reading, believed = request.readings[name], tuple(Calibration().apply(logits))

@@ -62,6 +62,7 @@ class Course:
             epochs=self.settings.epochs,
             batch_tokens=self.settings.batch_tokens,
             open_share=self.settings.open_share,
+            hints=self.settings.hint_weight > 0,
             seed=self.recipe.seed,
         )
 

@@ -66,10 +66,11 @@ class Schedule:
         epochs: int,
         batch_tokens: int,
         open_share: float,
+        hints: bool,
         seed: int,
     ) -> None:
         self.lessons, self.renderer = lessons, renderer
-        self.open_share, self.seed = open_share, seed
+        self.open_share, self.hints, self.seed = open_share, hints, seed
         self.anchors: Mapping[int, Sequence[Anchor]] = {}
         sizes = np.array([lesson.size for lesson in lessons])
         count = min(len(lessons), math.ceil(sizes.sum() / batch_tokens))
@@ -143,7 +144,7 @@ class Schedule:
         if feedback and (verify := feedback.verify):
             feedback = replace(feedback, verify=lambda place: verify(order[place]))
         shares, ordinal = tuple(label[option] for option in order), topic.question.type == "score"
-        hinted = topic.question.type != "noul" and not feedback
+        hinted = self.hints and topic.question.type != "noul" and not feedback
         ends = self.renderer.option_ends(topic.question, order) if hinted else ()
         branch = item.branch(shown.tokens)
         item.targets.append(Target(branch, shown.codes, shares, ordinal, feedback, ends=ends))
