@@ -38,7 +38,8 @@ def prefix_cache(model: Any, renderer: Renderer) -> Answerer:
     def answer(body: dict[str, Any]) -> list[list[float]]:
         branches = [renderer.branch(each) for each in parse_questions(body["questions"]).values()]
         trunk = torch.tensor([renderer.trunk(body["state"])], device=device)
-        shared, answers = text(trunk, use_cache=True).past_key_values, []
+        # The cache goes by position, since releases of transformers name it differently.
+        shared, answers = text(trunk, use_cache=True)[1], []
         for first in range(0, len(branches), _BRANCHES_AT_ONCE):
             batch = branches[first : first + _BRANCHES_AT_ONCE]
             cache = shared if batch[-1] is branches[-1] else copy.deepcopy(shared)
@@ -46,7 +47,7 @@ def prefix_cache(model: Any, renderer: Renderer) -> Answerer:
             width = max(len(branch.tokens) for branch in batch)
             padded = [[*branch.tokens, *[0] * (width - len(branch.tokens))] for branch in batch]
             tokens = torch.tensor(padded, device=device)
-            hidden = text(tokens, past_key_values=cache, use_cache=True).last_hidden_state
+            hidden = text(tokens, None, None, cache, use_cache=True).last_hidden_state
             last = [len(branch.tokens) - 1 for branch in batch]
             logits = (hidden[range(len(batch)), last].float() @ codes.T).cpu()
             answers += [z[b.codes].softmax(0).tolist() for z, b in zip(logits, batch, strict=True)]
