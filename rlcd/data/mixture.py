@@ -41,13 +41,8 @@ def mix(
     """Draw training rows from the weighted tasks, and all other rows from the tasks held out."""
     if both := sorted(weights.keys() & set(held_out)):
         raise InputError(f"{both[0]} cannot be in both mixture and calibration_tasks.")
-    random, names = Random(seed), [*weights, *held_out]
-    tasks = {name: [row for row in read_task(name, copies) if row.labels] for name in names}
-    for name, task in tasks.items():
-        if not task or any(row.feedback for row in task):
-            raise InputError(f"{name}: a mixture needs labelled rows, and takes no feedback.")
-        random.shuffle(task)
-    train = []
+    tasks = {name: _shuffled(name, copies, seed) for name in [*weights, *held_out]}
+    random, train = Random(seed), []
     for name, weight in weights.items():
         strangers = [row for other in weights if other != name for row in tasks[other][:500]]
         noise = [as_text(row.state) for row in strangers] + variation.asides()
@@ -58,11 +53,20 @@ def mix(
             train.append(_example(row, state, {str(n): each for n, each in enumerate(asked)}))
     held = []
     for name in held_out:
+        random = Random(seed)  # A task is asked alike, whatever else the recipe holds.
         for row in tasks[name][:_CALIBRATION_ROWS]:
             asked = _questions(name, row, random)
             by_type = {f"{Path(name).name} {each.question.type}": each for each in asked}
             held.append(_example(row, row.state, by_type))
     return replace(halve(held), train=train)
+
+
+def _shuffled(name: str, copies: str | None, seed: int) -> list[Example]:
+    task = [row for row in read_task(name, copies) if row.labels]
+    if not task or any(row.feedback for row in task):
+        raise InputError(f"{name}: a mixture needs labelled rows, and takes no feedback.")
+    Random(seed).shuffle(task)
+    return task
 
 
 def _example(row: Example, state: Content, asked: Mapping[str, Asked]) -> Example:

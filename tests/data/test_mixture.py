@@ -95,6 +95,13 @@ def test_tasks_are_drawn_by_weight_and_calibration_tasks_are_never_trained_on(tm
         mix({"arc": 1}, ["arc"], str(tmp_path), 10, 0, 0)
 
 
+def test_the_training_rows_and_the_calibration_rows_do_not_depend_on_each_other(tmp_path):
+    copies = str(toy.copies(tmp_path))
+    both = mix({"arc": 1}, ["stsb", "banking77"], copies, 40, 20, 0)
+    assert both.train == mix({"arc": 1}, [], copies, 40, 20, 0).train
+    assert both.test == mix({"boolq": 1}, ["stsb", "banking77"], copies, 5, 0, 0).test
+
+
 def test_a_general_model_has_no_questions_and_credits_its_data(base, tmp_path):
     settings = {"data": toy.copies(tmp_path), "mixture_rows": 50, "base": base(), "out": "m"}
     model = rlcd.train("general-cpu", **settings, baseline_rows=0)
