@@ -23,7 +23,7 @@ args = parser.parse_args()
 
 records = [row for _, row in read_rows(args.task / "train.jsonl.gz")][: args.rows]
 train = read_training_data(args.task / "train.jsonl.gz")[0]
-test = train[-500:] if args.dev else read_training_data(args.task / "test.jsonl.gz")[0]
+test = train[-500:] if args.dev else read_training_data(args.task / "test.jsonl.gz")[0][:500]
 states, settings = [row.state for row in test], {"questions": args.task / "questions.json"}
 with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
     model = rlcd.train(records, base=args.base, out=f"{scratch}/a", **settings)

@@ -8,11 +8,13 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import rlcd
 from rlcd.data.examples import read_training_data
 from rlcd.data.mixture import mix
 from rlcd.data.variation import spoken
+from rlcd.model.device import DTYPES, choose_precision
 from rlcd.model.syllabus import gather_questions
 from rlcd.quality.baselines import constant_answers
 from rlcd.quality.figures import outcomes_by_id
@@ -43,21 +45,25 @@ rows = {task: (train if args.dev else test)[task][:200] for task in TASKS}
 def entailment():
     from transformers import pipeline
 
-    classify = pipeline("zero-shot-classification", BART)
+    dtype = DTYPES[choose_precision(torch.device("cpu"), "auto")]
+    classify = pipeline("zero-shot-classification", BART, dtype=dtype, device="cpu", batch_size=16)
 
-    def answer(state, name, question):
+    def ask(states, name, question):
         template = HYPOTHESES.get(name, f"The opinion of the {name} is {{}}.")
-        if question.type == "noul":
-            [yes] = classify(state, [template], hypothesis_template="{}")["scores"]
-            return make_answer(question, [1 - yes, yes])
         options = [spoken(question, n).lower() for n in range(len(question.options))]
-        said = classify(state, options, hypothesis_template=template, batch_size=len(options))
-        return make_answer(question, [said["scores"][said["labels"].index(o)] for o in options])
+        if question.type == "noul":
+            options, template = [template], "{}"
+        for said in classify(sorted(states, key=len), options, hypothesis_template=template):
+            shares = [said["scores"][said["labels"].index(option)] for option in options]
+            shares = [1 - shares[0], *shares] if question.type == "noul" else shares
+            yield said["sequence"], make_answer(question, shares)
 
-    return lambda task: [
-        {name: answer(row.state, name, q) for name, q in row.questions.items()}
-        for row in rows[task]
-    ]
+    def answer(task):
+        states = [row.state for row in rows[task]]
+        said = {name: dict(ask(states, name, q)) for name, q in rows[task][0].questions.items()}
+        return [{name: each[state] for name, each in said.items()} for state in states]
+
+    return answer
 
 
 def ours(name):

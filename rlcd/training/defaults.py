@@ -67,7 +67,8 @@ def choose_settings(
         return costs.memory(method, precision, size, checkpointing, shards) < share * room
 
     method, rank = _method(recipe, start, fits("lora", max(2048, longest), True) or cpu)
-    epochs = min(10, max(1, round(250 / math.sqrt(rows))))
+    # On a CPU a small step costs far more than its tokens, and folds treble the steps.
+    epochs = min(6 if cpu and recipe.folds else 10, max(1, round(250 / math.sqrt(rows))))
     if cpu:
         epochs = min(epochs, max(2, _CPU_TOKENS // (tokens * (recipe.folds or 1))))
     epochs = recipe.epochs or epochs

@@ -7,6 +7,7 @@ state is about. Its rows for an option's words are therefore a first guess at th
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
@@ -23,23 +24,29 @@ from rlcd.training.lessons import Lesson, Topic
 _MOST_ROWS, _MOST_TOKENS = 128, 20_000
 _SPREADS = np.arange(0.25, 4.1, 0.25)  # Deviations of the first logits to try.
 _LEAST_GAIN = 2.0  # Nats. Words that gain less may have done so by chance.
+_WORTH, _LEAST_SHARE = 2.0, 0.25  # The labels that an option's words are worth, and their floor.
 
-Sample = list[tuple[Lesson, np.ndarray]]
+
+class Sample(NamedTuple):
+    """Some lessons, each with its state's gist, and the share of all lessons that was looked at."""
+
+    lessons: Sequence[tuple[Lesson, np.ndarray]]
+    share: float
 
 
 def sample_gists(start: Model, lessons: Sequence[Lesson], seed: int) -> Sample:
     """Draw some lessons that teach a new head, each with the starting model's gist of its state."""
     drawn: list[Lesson] = []
-    tokens = 0
+    tokens = seen = 0
     for number in np.random.default_rng([seed, 4]).permutation(len(lessons)):
-        lesson = lessons[number]
+        lesson, seen = lessons[number], seen + 1
         if any(any(label) and _is_new(topic, start.heads) for topic, label, _ in lesson.labels):
             drawn.append(lesson)
             tokens += len(lesson.trunk)
         if len(drawn) == _MOST_ROWS or tokens > _MOST_TOKENS:
             break
     gists = run_gists(start, [lesson.trunk for lesson in drawn], None)
-    return list(zip(drawn, gists, strict=True))
+    return Sample(list(zip(drawn, gists, strict=True)), seen / len(lessons))
 
 
 def start_from_words(
@@ -51,7 +58,7 @@ def start_from_words(
     """
     names: dict[int, str] = {}
     cases: dict[tuple[int, ...], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-    for lesson, gist in sample:
+    for lesson, gist in sample.lessons:
         for topic, label, _ in lesson.labels:
             if topic.rows and _is_new(topic, old):
                 names |= _words(topic.question, topic.rows)
@@ -61,7 +68,10 @@ def start_from_words(
     for rows in sorted(cases, key=len):  # A whole question has the last word over its subsets.
         words = [vocabulary[renderer.words(names[row])].float().mean(0).cpu() for row in rows]
         gists, labels = map(np.stack, zip(*cases[rows], strict=True))
-        weight[list(rows)] = _fitted(np.stack(words), extended.bias[list(rows)], gists, labels)
+        fitted = _fitted(np.stack(words), extended.bias[list(rows)], gists, labels)
+        # At full size these rows are too long for training to turn, so they yield to labels.
+        labels_each = len(labels) / sample.share / len(rows)
+        weight[list(rows)] = fitted * np.clip(_WORTH / labels_each, _LEAST_SHARE, 1)
     return Heads(weight, extended.bias)
 
 

@@ -7,7 +7,7 @@ import torch
 import rlcd
 from rlcd.model.heads import Heads
 from rlcd.schema.examples import one_hot
-from rlcd.training.head_start import start_from_words
+from rlcd.training.head_start import Sample, start_from_words
 from rlcd.training.lessons import Lesson, Topic
 
 WORDS = ["lost", "card", "late", "parcel", "refund", "other"]
@@ -18,7 +18,7 @@ OLD = Heads(np.ones((2, 16), np.float32), np.zeros(2, np.float32))
 EXTENDED = Heads(np.pad(OLD.weight, ((0, 3), (0, 0))), np.zeros(5, np.float32))
 
 
-def sample(truths, labels):
+def sample(truths, labels, share=1.0):
     """Each gist points at the words of its true option. Rows list their options in any order."""
     random, drawn = np.random.default_rng(0), []
     for truth, label in zip(truths, labels, strict=True):
@@ -28,17 +28,27 @@ def sample(truths, labels):
         gist = 20 + VOCABULARY[[[0, 1], [2, 3], [4]][truth]].mean(0).numpy()
         shares = (0.0,) * 3 if label is None else one_hot(order.index(label), 3)
         drawn.append((Lesson((), ((topic, shares, None),), 0), gist + random.normal(0, 0.3, 16)))
-    return drawn
+    return Sample(drawn, share)
 
 
 def test_telling_words_answer_before_any_step_and_leave_old_rows_alone():
     truths = [0, 1, 2] * 10
     drawn = sample(truths, truths)
     heads = start_from_words(OLD, EXTENDED, drawn, VOCABULARY, RENDERER)
-    logits = np.array([heads.logits(gist, [2, 3, 4]) for _, gist in drawn])
+    logits = np.array([heads.logits(gist, [2, 3, 4]) for _, gist in drawn.lessons])
     assert logits.argmax(1).tolist() == truths
     np.testing.assert_allclose(logits.mean(0), 0, atol=1e-3)
     np.testing.assert_array_equal(heads.weight[:2], OLD.weight)
+
+
+def test_words_count_for_less_as_labels_grow_but_never_under_a_quarter():
+    truths = [0, 1, 2] * 2
+    rows = [
+        start_from_words(OLD, EXTENDED, sample(truths, truths, share), VOCABULARY, RENDERER).weight
+        for share in (1, 0.5, 0.01)
+    ]
+    assert rows[0][2:].any()
+    np.testing.assert_allclose([rows[1][2:], rows[2][2:]], [rows[0][2:] / 2, rows[0][2:] / 4])
 
 
 @pytest.mark.parametrize("labels", [[1, 2, 0] * 10, [0, 0, 0, 1, 1, 1] * 5, [None] * 30])
