@@ -50,11 +50,19 @@ def sample_gists(start: Model, lessons: Sequence[Lesson], seed: int) -> Sample:
 
 
 def start_from_words(
-    old: Heads, extended: Heads, sample: Sample, vocabulary: Tensor, renderer: Renderer
+    old: Heads,
+    extended: Heads,
+    sample: Sample,
+    vocabulary: Tensor,
+    renderer: Renderer,
+    may_act: bool = True,
 ) -> Heads:
     """Fill the new rows of `extended`, as far as the sample's labels bear their words out.
 
     `vocabulary` is the language-model head's weight. A head whose words tell nothing stays zero.
+
+    Shorter rows learn better from a few labels, but bring off-topic states nearer to the training
+    states. So they shrink only in a model that gets no threshold to act on.
     """
     names: dict[int, str] = {}
     cases: dict[tuple[int, ...], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
@@ -69,9 +77,10 @@ def start_from_words(
         words = [vocabulary[renderer.words(names[row])].float().mean(0).cpu() for row in rows]
         gists, labels = map(np.stack, zip(*cases[rows], strict=True))
         fitted = _fitted(np.stack(words), extended.bias[list(rows)], gists, labels)
-        # At full size these rows are too long for training to turn, so they yield to labels.
         labels_each = len(labels) / sample.share / len(rows)
-        weight[list(rows)] = fitted * np.clip(_WORTH / labels_each, _LEAST_SHARE, 1)
+        weight[list(rows)] = fitted * np.clip(
+            _WORTH / labels_each, 1 if may_act else _LEAST_SHARE, 1
+        )
     return Heads(weight, extended.bias)
 
 

@@ -75,7 +75,8 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
     )
     vocabulary = model.get_output_embeddings().weight.detach()
     extended = extend_heads(heads, course.known)
-    heads = start_from_words(heads, extended, sample, vocabulary, course.renderer)
+    may_act = bool(course.rows.calibration)
+    heads = start_from_words(heads, extended, sample, vocabulary, course.renderer, may_act)
     del vocabulary
     set_seed(recipe.seed)
     model = make_trainable(

@@ -41,14 +41,16 @@ def test_telling_words_answer_before_any_step_and_leave_old_rows_alone():
     np.testing.assert_array_equal(heads.weight[:2], OLD.weight)
 
 
-def test_words_count_for_less_as_labels_grow_but_never_under_a_quarter():
+@pytest.mark.parametrize(
+    ("share", "may_act", "size"), [(0.5, False, 0.5), (0.01, False, 0.25), (0.01, True, 1)]
+)
+def test_words_shrink_as_labels_grow_unless_the_model_may_act(share, may_act, size):
     truths = [0, 1, 2] * 2
-    rows = [
-        start_from_words(OLD, EXTENDED, sample(truths, truths, share), VOCABULARY, RENDERER).weight
-        for share in (1, 0.5, 0.01)
-    ]
-    assert rows[0][2:].any()
-    np.testing.assert_allclose([rows[1][2:], rows[2][2:]], [rows[0][2:] / 2, rows[0][2:] / 4])
+    whole = start_from_words(OLD, EXTENDED, sample(truths, truths), VOCABULARY, RENDERER, False)
+    drawn = sample(truths, truths, share)
+    heads = start_from_words(OLD, EXTENDED, drawn, VOCABULARY, RENDERER, may_act)
+    assert whole.weight[2:].any()
+    np.testing.assert_allclose(heads.weight[2:], whole.weight[2:] * size)
 
 
 @pytest.mark.parametrize("labels", [[1, 2, 0] * 10, [0, 0, 0, 1, 1, 1] * 5, [None] * 30])
