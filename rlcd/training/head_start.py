@@ -62,7 +62,7 @@ def start_from_words(
     `vocabulary` is the language-model head's weight. A head whose words tell nothing stays zero.
 
     Shorter rows learn better from a few labels, but bring off-topic states nearer to the training
-    states. So they shrink only in a model that gets no threshold to act on.
+    states. So they shrink only in a run that proves no threshold to act on.
     """
     names: dict[int, str] = {}
     cases: dict[tuple[int, ...], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
@@ -77,10 +77,10 @@ def start_from_words(
         words = [vocabulary[renderer.words(names[row])].float().mean(0).cpu() for row in rows]
         gists, labels = map(np.stack, zip(*cases[rows], strict=True))
         fitted = _fitted(np.stack(words), extended.bias[list(rows)], gists, labels)
-        labels_each = len(labels) / sample.share / len(rows)
-        weight[list(rows)] = fitted * np.clip(
-            _WORTH / labels_each, 1 if may_act else _LEAST_SHARE, 1
-        )
+        if not may_act:
+            labels_each = len(labels) / sample.share / len(rows)
+            fitted = fitted * np.clip(_WORTH / labels_each, _LEAST_SHARE, 1)
+        weight[list(rows)] = fitted
     return Heads(weight, extended.bias)
 
 
