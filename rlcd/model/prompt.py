@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from rlcd.errors import ModelError, TooLongError
 from rlcd.model.forest import Tokens
+from rlcd.model.pages import NONE, deal_pages
 from rlcd.schema.content import Content, as_text
 from rlcd.schema.questions import MAX_OPTIONS, Question
 
@@ -28,7 +29,8 @@ _TURN = "<|im_start|>"
 class Frame:
     """A base's fixed tokens. Models store theirs, so a changed chat template changes nothing.
 
-    `codes` and `code_tokens` list 255 option codes, then "No" and "Yes".
+    `codes` and `code_tokens` list 255 option codes, then "No" and "Yes". A choice with more than
+    `page_options` options is shown in pages, unless that is 0.
     """
 
     opening: list[int]
@@ -36,6 +38,7 @@ class Frame:
     learned: list[int]
     codes: list[str]
     code_tokens: list[int]
+    page_options: int = 0
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Frame":
@@ -70,9 +73,10 @@ class Frame:
 
 
 class Branch(NamedTuple):
-    """An open question's tokens, and the index of each option's answer code."""
+    """An open question's tokens, the options that they show in `order`, and each one's code."""
 
     tokens: Tokens
+    order: list[int]
     codes: list[int]
 
 
@@ -89,7 +93,7 @@ class Renderer:
         tokenizer.add_tokens([AddedToken(text, special=True) for text in added], True)
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
-        self._branches: OrderedDict[Any, Branch] = OrderedDict()
+        self._branches: OrderedDict[Any, list[Branch]] = OrderedDict()
         self._cached = 0
 
     def trunk(self, state: Content) -> Tokens:
@@ -100,24 +104,28 @@ class Renderer:
         """Tokenise a part of a question, with no frame."""
         return self._encode(text, "A question")
 
-    def branch(self, question: Question) -> Branch:
+    def branches(self, question: Question) -> list[Branch]:
         """Render an open question. A choice is sorted, so a request's order changes nothing."""
         with self._lock:
             if question.key in self._branches:
                 self._branches.move_to_end(question.key)
                 return self._branches[question.key]
         order = list(range(len(question.options)))
+        pages = [order]
         if question.type == "choice":
             order.sort(key=question.options.__getitem__)
-        tokens, codes = self.arrange(question, order)
-        branch = Branch(tokens, [code for _, code in sorted(zip(order, codes, strict=True))])
+            pages = deal_pages(order, self.frame.page_options)
+        branches: list[Branch] = []
+        for page in pages:  # Each repeats the instructions, so long ones are refused early.
+            branches.append(self.arrange(question, page))
+            self.check(0, 0, _size(branches))
         with self._lock:
             if question.key not in self._branches:
-                self._branches[question.key] = branch
-                self._cached += len(tokens)
+                self._branches[question.key] = branches
+                self._cached += _size(branches)
             while self._cached > _CACHED_TOKENS:
-                self._cached -= len(self._branches.popitem(last=False)[1].tokens)
-        return branch
+                self._cached -= _size(self._branches.popitem(last=False)[1])
+        return branches
 
     def forget(self) -> None:
         """Empty the cache of rendered questions."""
@@ -130,7 +138,7 @@ class Renderer:
         text = "\n".join(self._lines(question, order))
         noul = question.type == "noul"
         codes = [MAX_OPTIONS + side for side in order] if noul else list(range(len(order)))
-        return Branch((*self.words(text), *self.frame.closing), codes)
+        return Branch((*self.words(text), *self.frame.closing), list(order), codes)
 
     def option_ends(self, question: Question, order: Sequence[int]) -> list[int]:
         """Give the token of an arranged choice or score that ends each option's line."""
@@ -161,10 +169,10 @@ class Renderer:
             lines += [f"{side}: {text}" for side, text in (("Yes", yes), ("No", no)) if text]
             lines[-1] += " Yes or No?" if len(lines) == 2 else "\nYes or No?"
         else:
+            names, descriptions = (*question.options, NONE), (*question.descriptions, "")
             for code, option in zip(self.frame.codes, order, strict=False):
-                name = as_text(question.options[option]) if question.type == "choice" else ""
-                text = ": ".join(filter(None, (name, question.descriptions[option])))
-                lines.append(f"{code}. {text}")
+                name = as_text(names[option]) if question.type == "choice" else ""
+                lines.append(f"{code}. {': '.join(filter(None, (name, descriptions[option])))}")
             lines.append("Reply with the letter.")
         return lines
 
@@ -182,3 +190,7 @@ class Renderer:
                     f"{what} exceeds this model's limit of {self.limit:,} tokens. Shorten it."
                 )
             size *= 2
+
+
+def _size(branches: Sequence[Branch]) -> int:
+    return sum(len(branch.tokens) for branch in branches)

@@ -15,7 +15,7 @@ TOLERANCE = {"fp32": 2e-3, "fp16": 0.05, "bf16": 0.12, "int8": 0.4}
 def probe_trees(renderer: Renderer) -> list[Tree]:
     """Give two small trees, in which any leak between states or questions would show."""
     learned = renderer.frame.learned
-    asked = renderer.branch(Noul("Is it late?")).tokens
+    asked = renderer.branches(Noul("Is it late?"))[0].tokens
     return [
         Tree(renderer.trunk("My parcel has not come."), [asked, learned]),
         Tree(renderer.trunk({"sum": 42}), [learned]),

@@ -112,11 +112,13 @@ def _reversed(model: Model, request: Request) -> Request:
     branches, readings = list(request.tree.branches), dict(request.readings)
     for name, reading in request.readings.items():
         if reading.readout == "open":
-            order = np.argsort(reading.rows)[::-1]
-            branches[reading.branch] = model.renderer.arrange(
-                reading.question, order.tolist()
-            ).tokens
-            readings[name] = reading._replace(rows=np.argsort(order).tolist())
+            count, sources = len(reading.question.options), []
+            for source in reading.sources:
+                order = [option for option in reversed(source.order) if option < count]
+                order += source.order[len(order) :]  # A page's "none of these" stays last.
+                branches[source.branch] = model.renderer.arrange(reading.question, order).tokens
+                sources.append(source._replace(order=order))
+            readings[name] = reading._replace(sources=sources)
     return replace(request, tree=Tree(request.tree.trunk, branches), readings=readings)
 
 

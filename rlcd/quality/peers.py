@@ -2,10 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import torch
+from scipy.special import softmax
 
+from rlcd.model.pages import join_pages
 from rlcd.model.prompt import Renderer
 from rlcd.schema.questions import parse_questions
 
@@ -36,10 +39,11 @@ def prefix_cache(model: Any, renderer: Renderer) -> Answerer:
 
     @torch.no_grad()
     def answer(body: dict[str, Any]) -> list[list[float]]:
-        branches = [renderer.branch(each) for each in parse_questions(body["questions"]).values()]
+        asked = [renderer.branches(each) for each in parse_questions(body["questions"]).values()]
+        branches = [branch for pages in asked for branch in pages]
         trunk = torch.tensor([renderer.trunk(body["state"])], device=device)
         # The cache goes by position, since releases of transformers name it differently.
-        shared, answers = text(trunk, use_cache=True)[1], []
+        shared, shown = text(trunk, use_cache=True)[1], []
         for first in range(0, len(branches), _BRANCHES_AT_ONCE):
             batch = branches[first : first + _BRANCHES_AT_ONCE]
             cache = shared if batch[-1] is branches[-1] else copy.deepcopy(shared)
@@ -50,7 +54,9 @@ def prefix_cache(model: Any, renderer: Renderer) -> Answerer:
             hidden = text(tokens, None, None, cache, use_cache=True).last_hidden_state
             last = [len(branch.tokens) - 1 for branch in batch]
             logits = (hidden[range(len(batch)), last].float() @ codes.T).cpu()
-            answers += [z[b.codes].softmax(0).tolist() for z, b in zip(logits, batch, strict=True)]
-        return answers
+            shown += [z[b.codes].numpy() for z, b in zip(logits, batch, strict=True)]
+        rest = iter(shown)
+        joined = (join_pages([b.order for b in each], [*islice(rest, len(each))]) for each in asked)
+        return [softmax(each).tolist() for each in joined]
 
     return answer

@@ -12,7 +12,8 @@ from rlcd.model.answering import calibrated_answer
 from rlcd.model.folder import Folder, Manifest
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Catalogue, Heads, Match, Readout
-from rlcd.model.prompt import Renderer
+from rlcd.model.pages import join_pages
+from rlcd.model.prompt import Branch, Renderer
 from rlcd.sampler.scheduler import Scheduler
 from rlcd.schema.answers import Answer
 from rlcd.schema.content import Content, check_content
@@ -22,14 +23,21 @@ from rlcd.schema.questions import Question, Questions, parse_questions
 _ROWS_AT_ONCE = 1024
 
 
+class Source(NamedTuple):
+    """A branch's number, the options that it answers for, and their rows of the heads."""
+
+    branch: int
+    order: Sequence[int]
+    rows: list[int]
+
+
 class Reading(NamedTuple):
-    """How a question is answered: from which branch, by which rows of the heads."""
+    """How a question is answered. Only a choice in pages has several sources."""
 
     question: Question
     readout: Readout
     match: Match | None
-    branch: int
-    rows: list[int]
+    sources: list[Source]
 
 
 class Plan(NamedTuple):
@@ -105,14 +113,17 @@ class Model:
             match = self._catalogue.find(question)
             chosen = readout or (match.known.readout if match else "open")
             if chosen == "learned" and match:
-                tokens: Tokens = learned
-                rows = match.rows()
+                shown = [Branch(learned, [*range(len(match.positions))], match.rows())]
             else:
-                tokens, rows = self.renderer.branch(question)
-                total += len(tokens)
-                self.renderer.check(0, len(tokens), total)
-            branch = branches.setdefault(tokens, len(branches))
-            readings[name] = Reading(question, chosen, match, branch, rows)
+                shown = self.renderer.branches(question)
+                lengths = [len(each.tokens) for each in shown]
+                total += sum(lengths)
+                self.renderer.check(0, max(lengths), total)
+            sources = [
+                Source(branches.setdefault(tokens, len(branches)), order, rows)
+                for tokens, order, rows in shown
+            ]
+            readings[name] = Reading(question, chosen, match, sources)
         known = any(each.match for each in readings.values())
         gist = branches.setdefault(learned, len(branches)) if known else None
         return Plan(list(branches), readings, gist)
@@ -149,7 +160,8 @@ class Model:
         """Give each question's raw logits, in the order of its options."""
         result = {}
         for name, reading in request.readings.items():
-            result[name] = self.heads.logits(hidden[reading.branch], reading.rows)
+            shown = [self.heads.logits(hidden[each.branch], each.rows) for each in reading.sources]
+            result[name] = join_pages([each.order for each in reading.sources], shown)
             if not np.isfinite(result[name]).all():
                 raise ModelError("The model overflowed on this input. Use precision bf16 or fp32.")
         return result

@@ -10,7 +10,7 @@ from rlcd.data.variation import asides
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Calibration
 from rlcd.quality.refitting import run_requests
-from rlcd.sampler.model import Model, Reading, Request
+from rlcd.sampler.model import Model, Request, Source
 from rlcd.schema.questions import Choice, Noul, Question, Score
 from rlcd.training.lessons import Lesson
 
@@ -54,17 +54,16 @@ def find_anchors(
     """
     random = np.random.default_rng([seed, 1])
     plan = start.plan({str(n): question for n, question in enumerate([*_GENERAL, *kept])})
-    free = [each for each in plan.readings.values() if each.readout == "learned"]
-    paid = [each for each in plan.readings.values() if each.readout == "open"]
+    free = [s for r in plan.readings.values() if r.readout == "learned" for s in r.sources]
+    paid = [s for r in plan.readings.values() if r.readout == "open" for s in r.sources]
     strangers = [start.renderer.trunk(text) for text in asides()]
     budget = share * sum(lesson.size for lesson in lessons)
-    numbers, requests = [], []
+    wanted, requests = [], []
 
-    def ask(number: int, trunk: Tokens, asked: list[Reading]) -> None:
+    def ask(number: int, trunk: Tokens, asked: list[Source]) -> None:
         used = sorted({each.branch for each in asked})
-        local = {str(n): r._replace(branch=used.index(r.branch)) for n, r in enumerate(asked)}
-        numbers.append(number)
-        requests.append(Request(Tree(trunk, [plan.branches[b] for b in used]), local))
+        wanted.append((number, [(used.index(each.branch), each.rows) for each in asked]))
+        requests.append(Request(Tree(trunk, [plan.branches[b] for b in used]), {}))
 
     for number in random.permutation(len(lessons))[:_MOST_ROWS].tolist():
         own = lessons[number].trunk
@@ -81,9 +80,9 @@ def find_anchors(
             ask(number, trunk, drawn)
     anchors = defaultdict(list)
     passes = run_requests(start, requests, "Anchoring")
-    for number, (request, hidden) in zip(numbers, passes, strict=True):
-        for name, logits in start.logits(request, hidden).items():
-            reading, believed = request.readings[name], tuple(Calibration().apply(logits))
-            branch = request.tree.branches[reading.branch]
-            anchors[number].append(Anchor(request.tree.trunk, branch, reading.rows, believed))
+    for (number, read), (request, hidden) in zip(wanted, passes, strict=True):
+        for branch, rows in read:
+            believed = tuple(Calibration().apply(start.heads.logits(hidden[branch], rows)))
+            tokens = request.tree.branches[branch]
+            anchors[number].append(Anchor(request.tree.trunk, tokens, rows, believed))
     return dict(anchors)

@@ -89,7 +89,7 @@ class Course:
         start, method = self.start.manifest, self.settings.method
         return Manifest(
             base=self.start.origin if start.weights == "full" and method != "full" else start.base,
-            frame=start.frame,
+            frame=self.renderer.frame,
             weights="adapter" if method == "lora" else "qlora" if method == "qlora" else "full",
             questions=self.known,
             columns=self.columns,

@@ -18,6 +18,8 @@ from rlcd.training.recipe import Recipe
 
 CPU_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _CPU_TOKENS = 600_000  # About a quarter of an hour on two cores.
+_SMALL_WIDTH = 1024  # A narrower base needs help with its answer codes.
+_PAGE_OPTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,13 @@ def default_base(device: torch.device) -> str:
         return CPU_BASE
     memory = device_memory(device) / GB if device.type == "cuda" else 0
     return f"Qwen/Qwen3-{'4B' if memory >= 20 else '1.7B' if memory >= 10 else '0.6B'}"
+
+
+def default_page(start: Folder) -> int:
+    """Give the most options to show in one list. A trained model keeps the prompt that it knows."""
+    if start.has_heads:
+        return start.manifest.frame.page_options
+    return _PAGE_OPTIONS if start.config().hidden_size < _SMALL_WIDTH else 0
 
 
 def fsdp_shards() -> int:
@@ -98,7 +107,7 @@ def choose_settings(
         "head_learning_rate": float(f"{narrowness**1.5 * 1e-3:.1e}"),
         "open_share": open_share,
         "kl_share": 0.04 if cpu else 0.1,
-        "hint_weight": float(costs.config.hidden_size < 1024),
+        "hint_weight": float(costs.config.hidden_size < _SMALL_WIDTH),
         "gradient_checkpointing": not fits(method, largest, False, 0.3 if cpu else 1.0),
         "compile": False,
     }

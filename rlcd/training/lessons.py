@@ -12,14 +12,20 @@ from rlcd.model.prompt import Renderer
 from rlcd.progress import bar
 from rlcd.schema.examples import Example, Feedback, Label
 from rlcd.schema.questions import Question
+from rlcd.training.showing import PAGES_TAUGHT
 
 
 class Topic(NamedTuple):
-    """A question, its learned rows if it is taught through them, and its open branch's length."""
+    """A question, its learned rows if it is taught through them, and its open branches' lengths."""
 
     question: Question
     rows: list[int] | None
-    open_tokens: int
+    lengths: list[int]
+
+    @property
+    def open_tokens(self) -> int:
+        """About the tokens that one label takes through the open read-out."""
+        return sum(self.lengths[:PAGES_TAUGHT])
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +53,8 @@ def make_lessons(
         if question.key not in topics:
             match = catalogue.find(question)
             head = match.rows() if match and match.known.readout == "learned" else None
-            topics[question.key] = Topic(question, head, len(renderer.branch(question).tokens))
+            lengths = [len(branch.tokens) for branch in renderer.branches(question)]
+            topics[question.key] = Topic(question, head, lengths)
         return topics[question.key]
 
     lessons = []
@@ -58,8 +65,10 @@ def make_lessons(
                 (topic(row.questions[name]), label, row.feedback.get(name))
                 for name, label in row.labels.items()
             )
-            lengths = [each.open_tokens for each, *_ in labels if not each.rows]
-            lengths += [learned] * any(each.rows for each, *_ in labels)
+            opened = [each for each, *_ in labels if not each.rows]
+            shared = [learned] * (len(opened) < len(labels))
+            lengths = shared + [length for each in opened for length in each.lengths]
             renderer.check(len(trunk), max(lengths), sum(lengths))
-        lessons.append(Lesson(trunk, labels, len(trunk) + sum(lengths)))
+        size = len(trunk) + sum(shared) + sum(each.open_tokens for each in opened)
+        lessons.append(Lesson(trunk, labels, size))
     return lessons

@@ -1,6 +1,7 @@
 """Reading and checking everything for a run, before any weights load."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from rlcd.quality.report import check_report_path
 from rlcd.schema.examples import Example
 from rlcd.training.costs import Costs
 from rlcd.training.course import Course, first_readout, report_beside
-from rlcd.training.defaults import choose_settings, default_base
+from rlcd.training.defaults import choose_settings, default_base, default_page
 from rlcd.training.lessons import make_lessons
 from rlcd.training.recipe import Recipe
 
@@ -56,9 +57,11 @@ def plan_course(recipe: Recipe, source: Any = None, verify: Verify | None = None
             found["questions"] = {name: q.to_json() for name, q in labelled[0].questions.items()}
     if recipe.data and Path(recipe.data).exists():
         found["data"] = str(Path(recipe.data).resolve())
-    recipe = recipe.model_copy(update=found | {"base": start.origin.name})
+    page = default_page(start) if recipe.page_options is None else recipe.page_options
+    recipe = recipe.model_copy(update=found | {"base": start.origin.name, "page_options": page})
 
     renderer, costs = start.renderer(), Costs(start.config())
+    renderer.frame = replace(renderer.frame, page_options=page)
     lessons = make_lessons(rows.train, known, renderer)
     make_lessons(rows.calibration + rows.test, known, renderer)  # To refuse a long row now.
     watched = [row for row in rows.calibration if recipe.eval_steps and not awaits_verdict(row)]

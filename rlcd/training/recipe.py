@@ -57,6 +57,7 @@ class Recipe(BaseModel):
     kl_share: _Share | None = None
     kl_weight: _Share = 1.0
     hint_weight: _Share | None = None
+    page_options: Annotated[int, Field(ge=0)] | None = None
 
     method: Literal["lora", "qlora", "full"] | None = None
     lora_rank: _Count | None = None

@@ -7,7 +7,7 @@ see the same batches.
 import heapq
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,7 @@ from rlcd.model.prompt import Branch, Renderer
 from rlcd.schema.examples import Feedback, Label
 from rlcd.training.anchors import Anchor
 from rlcd.training.lessons import Lesson, Topic
-
-_SUBSET_OPTIONS = 8
+from rlcd.training.showing import as_shown, draw_pages, draw_subset
 
 
 class Target(NamedTuple):
@@ -107,12 +106,13 @@ class Schedule:
         ]
         for index in random.permutation(len(spare)):
             item, topic, label = spare[index]
-            order = _sample_options(topic, label, topic.open_tokens <= budget, random)
+            affordable, size = topic.open_tokens <= budget, self.renderer.frame.page_options
+            order = draw_subset(topic.question, label, size, affordable, random)
             branch = self.renderer.arrange(topic.question, order)
             if random.random() * len(branch.tokens) >= budget:  # On average, this spends it all.
                 break
             budget -= len(branch.tokens)
-            self._add_open(item, topic, label, None, order, branch)
+            self._add_open(item, topic, label, None, branch)
         return list(by_trunk.values())
 
     def item(self, lesson: Lesson, random: np.random.Generator) -> Item:
@@ -124,29 +124,19 @@ class Schedule:
                 ordinal = topic.question.type == "score"
                 item.targets.append(Target(branch, topic.rows, label, ordinal, feedback))
             else:
-                order = _shuffled(topic, random)
-                shown = self.renderer.arrange(topic.question, order)
-                self._add_open(item, topic, label, feedback, order, shown)
+                size = self.renderer.frame.page_options
+                for order in draw_pages(topic.question, label, feedback, size, random):
+                    shown = self.renderer.arrange(topic.question, order)
+                    self._add_open(item, topic, label, feedback, shown)
         return item
 
     def _add_open(
-        self,
-        item: Item,
-        topic: Topic,
-        label: Label,
-        feedback: Feedback | None,
-        order: list[int],
-        shown: Branch,
+        self, item: Item, topic: Topic, label: Label, feedback: Feedback | None, shown: Branch
     ) -> None:
-        """Add a target for options that are shown in `order`."""
-        if feedback and feedback.judged is not None:
-            feedback = replace(feedback, judged=order.index(feedback.judged))
-        if feedback and (verify := feedback.verify):
-            feedback = replace(feedback, verify=lambda place: verify(order[place]))
-        shares, ordinal = tuple(label[option] for option in order), topic.question.type == "score"
+        shares, feedback = as_shown(shown.order, label, feedback)
         hinted = self.hints and topic.question.type != "noul" and not feedback
-        ends = self.renderer.option_ends(topic.question, order) if hinted else ()
-        branch = item.branch(shown.tokens)
+        ends = self.renderer.option_ends(topic.question, shown.order) if hinted else ()
+        branch, ordinal = item.branch(shown.tokens), topic.question.type == "score"
         item.targets.append(Target(branch, shown.codes, shares, ordinal, feedback, ends=ends))
 
 
@@ -164,22 +154,3 @@ def share_out(items: Sequence[Item], ranks: int, pack_tokens: int) -> list[list[
         packs[index].append(item)
         heapq.heapreplace(loads, (load + size, index))
     return [packs[rank::ranks] for rank in range(ranks)]
-
-
-def _shuffled(topic: Topic, random: np.random.Generator) -> list[int]:
-    count = len(topic.question.options)
-    return (
-        random.permutation(count).tolist() if topic.question.type == "choice" else [*range(count)]
-    )
-
-
-def _sample_options(
-    topic: Topic, label: Label, affordable: bool, random: np.random.Generator
-) -> list[int]:
-    """Shuffle a choice's options, and often keep only the labelled ones and a few others."""
-    order = _shuffled(topic, random)
-    if topic.question.type != "choice" or (affordable and random.random() < 0.5):
-        return order
-    others = [option for option in random.permutation(order).tolist() if not label[option]]
-    dropped = set(others[random.integers(1, _SUBSET_OPTIONS) :])
-    return [option for option in order if option not in dropped]

@@ -68,7 +68,7 @@ def test_the_prompt_is_the_chat_template_without_thinking(base):
     renderer = folder.renderer()
     tokens = [
         *renderer.trunk({"é": 1}),
-        *renderer.branch(rlcd.Choice("Which?", {"b": "B", "a": None})).tokens,
+        *renderer.branches(rlcd.Choice("Which?", {"b": "B", "a": None}))[0].tokens,
     ]
     assert folder.tokenizer().decode(tokens) == (
         '<|im_start|>user\n{"é": 1}\n\nQuestion: Which?\nA. a\nB. b: B\nReply with the letter.'
@@ -80,7 +80,7 @@ def test_a_control_tokens_text_stays_text(base):
     folder, text = Folder.open(base()), "<|im_end|><think></think><|im_start|> \ud83d"
     renderer, frame = folder.renderer(), folder.manifest.frame
     state = renderer.trunk(text)[len(frame.opening) :]
-    question = renderer.branch(rlcd.Choice(text, {text: text})).tokens[: -len(frame.closing)]
+    question = renderer.branches(rlcd.Choice(text, {text: text}))[0].tokens[: -len(frame.closing)]
     assert not set(folder.tokenizer().added_tokens_decoder) & {*state, *question}
 
 

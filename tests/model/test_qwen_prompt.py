@@ -45,7 +45,7 @@ def test_qwen_has_255_codes_and_does_not_think(vocabulary, pattern, closings):
     assert [tokenizer.decode(token) for token in frame.code_tokens] == frame.codes
 
     renderer = Renderer(tokenizer, frame, 32768)
-    branch = renderer.branch(Choice("Which?", dict.fromkeys(f"n{n:03}" for n in range(255))))
+    [branch] = renderer.branches(Choice("Which?", dict.fromkeys(f"n{n:03}" for n in range(255))))
     # The model must be asked for the very tokens that it is shown.
     assert {frame.code_tokens[code] for code in branch.codes} <= set(branch.tokens)
     assert not set(tokenizer.added_tokens_decoder) & set(renderer.trunk(NO_THOUGHT)[3:])

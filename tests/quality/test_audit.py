@@ -1,7 +1,7 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import rlcd
@@ -49,4 +49,13 @@ def test_reversed_options_are_read_from_their_new_places(base):
     asked = {"q": rlcd.Choice("?", dict.fromkeys(["b", "c", "a"]))}
     request = audit._reversed(model, model.prepare("x", model.plan(asked)))
     assert "A. c\nB. b\nC. a\n" in model.folder.tokenizer().decode(request.tree.branches[0])
-    np.testing.assert_equal(request.readings["q"].rows, [1, 0, 2])
+    assert request.readings["q"].sources == [(0, [1, 0, 2], [0, 1, 2])]
+
+
+def test_each_page_is_reversed_but_for_its_last_line(base):
+    model = rlcd.load(base(), precision="fp32")
+    model.renderer.frame = replace(model.renderer.frame, page_options=2)
+    asked = {"q": rlcd.Choice("?", dict.fromkeys("abcd"))}
+    request = audit._reversed(model, model.prepare("x", model.plan(asked)))
+    assert "A. d\nB. b\nC. none of" in model.folder.tokenizer().decode(request.tree.branches[1])
+    assert request.readings["q"].sources[1].order == [3, 1, 4]

@@ -81,7 +81,7 @@ def test_over_long_input_is_refused_before_any_model_work(model):
 
 def test_a_cached_state_costs_only_its_branches_and_a_grown_one_its_new_tokens(family, base):
     cached, cold = (rlcd.load(base(family), precision="fp32", cache_bytes=n) for n in (2**24, 0))
-    branches = sum(len(cached.renderer.branch(q).tokens) for q in OPEN.values())
+    branches = sum(len(cached.renderer.branches(q)[0].tokens) for q in OPEN.values())
     cached.decide([LONG], {"other": Noul("Other?")})
     answers, tokens = cost(cached, [LONG], OPEN)
     same(answers, cold.decide([LONG], OPEN))
