@@ -4,7 +4,7 @@
 # is sized for 3 GB of memory and about an hour on two cores.
 base: HuggingFaceTB/SmolLM2-135M-Instruct
 out: checkpoints/general-cpu
-mixture: {clinc150: 6, hwu64: 4, goemotions: 5, snli_cad: 1, arc: 0.5, boolq: 0.25}
+mixture: {clinc150: 6, hwu64: 4, goemotions: 5, opinions: 3, snli_cad: 1, arc: 0.5, boolq: 0.25}
 calibration_tasks: [banking77, clapnq, stsb]
 mixture_rows: 6000
 context_words: 150

@@ -40,6 +40,11 @@ def copies(folder):
     """Stands in for a local copy of every public task."""
     for seed, name in enumerate(TASKS):
         write(folder / name, records(40, seed)).replace(folder / name / "train.jsonl")
+    joy = {"joy": {"type": "noul", "instructions": "Does the writer show joy?"}}
+    comments = [
+        {"state": f"Hooray {n}", "questions": joy, "labels": {"joy": True}} for n in range(40)
+    ]
+    write(folder / "goemotions", comments).replace(folder / "goemotions" / "train.jsonl")
     return folder
 
 

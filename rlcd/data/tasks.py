@@ -9,6 +9,7 @@ from typing import Any
 
 from rlcd.data.examples import Columns, read_training_data, to_examples
 from rlcd.data.files import read_rows
+from rlcd.data.opinions import opinions
 from rlcd.data.variation import Asked
 from rlcd.errors import InputError
 from rlcd.schema.examples import Example, one_hot, state_hash
@@ -52,14 +53,18 @@ _INTENT = ("What does the writer want?", "What is this about?", "Which category 
 
 @dataclass(frozen=True)
 class Task:
-    """`read` takes the Hub's copy. `wordings` are other ways to ask its only question."""
+    """`read` takes the Hub's copy. `wordings` are other ways to ask its only question.
+
+    `extend` makes its rows from those read. `source` names the task whose copy it reads, if any.
+    """
 
     hub: str
     read: Callable[[str], list[Example]]
     credit: str
     licence: str
     wordings: tuple[str, ...] = ()
-    extend: Callable[[Example], Example] | None = None
+    extend: Callable[[list[Example]], list[Example]] = list
+    source: str | None = None
 
 
 def read_task(name: str, copies: str | None) -> list[Example]:
@@ -69,8 +74,8 @@ def read_task(name: str, copies: str | None) -> list[Example]:
             raise InputError(f"{name}: no such file or task. The tasks are {', '.join(TASKS)}.")
         return read_training_data(name)[0]
     task = TASKS[name]
-    rows = _read_copy(Path(copies, name)) if copies else task.read(task.hub)
-    return list(map(task.extend, rows)) if task.extend else rows
+    rows = _read_copy(Path(copies, task.source or name)) if copies else task.read(task.hub)
+    return task.extend(rows)
 
 
 def _read_copy(folder: Path) -> list[Example]:
@@ -117,6 +122,11 @@ def _with_moods(row: Example) -> Example:
         questions={**row.questions, **{name: q for name, (q, _) in added.items()}},
         labels={**row.labels, **{name: label for name, (_, label) in added.items()}},
     )
+
+
+def _opinions(rows: list[Example]) -> list[Example]:
+    tones = [(row, _with_moods(row).labels.get("tone")) for row in rows]
+    return opinions([(row, bool(tone[2])) for row, tone in tones if tone and not tone[1]])
 
 
 def _on_a_scale(row: Example, mood: int) -> Asked:
@@ -187,7 +197,7 @@ TASKS = {
         partial(_records, _emotions),
         "Demszky et al. 2020",
         "CC BY 4.0",
-        extend=_with_moods,
+        extend=lambda rows: [_with_moods(row) for row in rows],
     ),
     "boolq": Task("google/boolq", partial(_records, _boolq), "Clark et al. 2019", "CC BY-SA 3.0"),
     "snli_cad": Task(
@@ -220,3 +230,4 @@ TASKS = {
         "Apache-2.0; the Wikipedia text is CC BY-SA 3.0",
     ),
 }
+TASKS["opinions"] = replace(TASKS["goemotions"], extend=_opinions, source="goemotions")

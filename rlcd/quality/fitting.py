@@ -21,6 +21,9 @@ LEAST_ROWS = 20
 
 # A learned head has fitted its own biases. A base may favour an answer code by a wide margin.
 _OFFSET_SPREAD: dict[Readout, float] = {"learned": 0.2, "open": 1.5}
+# Unknown questions share a temperature if they share answer codes. Fitted alone, one task of scores
+# that the model cannot do would flatten every score.
+_CODES = {"noul": "yes or no", "choice": "letters", "score": "letters"}
 
 Logits = Sequence[Mapping[str, np.ndarray]]
 """Per row, raw logits by question id. A row may lack some."""
@@ -71,7 +74,7 @@ def choose_readouts(
 
 
 def calibrate(manifest: Manifest, rows: Sequence[Example], logits: Logits) -> Manifest:
-    """Fit each known question that the rows label, and each type of the questions asked once.
+    """Fit each known question that the rows label, and a temperature for those asked once.
 
     Earlier guarantees are dropped, as they were measured on other weights or another workload.
     """
@@ -80,8 +83,8 @@ def calibrate(manifest: Manifest, rows: Sequence[Example], logits: Logits) -> Ma
     for readout, spread in _OFFSET_SPREAD.items():
         chosen = {name: each for name, each in samples.items() if known[name].readout == readout}
         fitted |= fit_calibration(chosen, spread)
-    # The types of question are unlike each other, so they share no temperature.
-    temperatures = {k: fit_calibration({k: v}, 0.0)[k].temperature for k, v in one_off.items()}
+    by_codes = {k: fit_calibration({k: v}, 0.0)[k].temperature for k, v in one_off.items()}
+    temperatures = {kind: by_codes[codes] for kind, codes in _CODES.items() if codes in by_codes}
     questions = {
         name: replace(
             each, calibration=fitted.get(name, each.calibration), measured=False, thresholds=None
@@ -149,7 +152,7 @@ def cross_calibrated(
 def _samples(
     manifest: Manifest, rows: Sequence[Example], logits: Logits
 ) -> tuple[dict[str, Sample], dict[str, Sample]]:
-    """Gather logits and labels by known question, in its order of options, and the rest by type."""
+    """Gather logits and labels by known question, in its options' order, and the rest by codes."""
     catalogue = Catalogue(manifest.questions)
     known: dict[str, list[tuple[np.ndarray, np.ndarray, int]]] = defaultdict(list)
     one_off: dict[str, list[tuple[np.ndarray, np.ndarray, int]]] = defaultdict(list)
@@ -159,7 +162,7 @@ def _samples(
             if name in given and (match is None or match.whole):
                 positions = match.positions if match else list(range(len(label)))
                 order, judged = np.argsort(positions), [*positions, -1][row.judged(name)]
-                entries = known[match.name] if match else one_off[row.questions[name].type]
+                entries = known[match.name] if match else one_off[_CODES[row.questions[name].type]]
                 entries.append((given[name][order], np.array(label)[order], judged))
 
     def stacked(entries: list[tuple[np.ndarray, np.ndarray, int]]) -> Sample:

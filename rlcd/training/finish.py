@@ -17,6 +17,7 @@ from rlcd.quality.baselines import constant_answers, tfidf_answers
 from rlcd.quality.figures import Answers, measure
 from rlcd.quality.fitting import LEAST_ROWS, choose_readouts
 from rlcd.quality.refitting import logits_of, refit, run_rows
+from rlcd.quality.rewording import rewording_notes
 from rlcd.sampler.model import Model
 from rlcd.schema.examples import Example, state_hash
 from rlcd.training.course import Course
@@ -49,13 +50,15 @@ def finish(course: Course, path: Path) -> Findings:
         "starting model" if course.start.has_heads else "untrained base": started,
         "TF-IDF": tfidf_answers(rows, course.known),
     }
+    notes: list[str] = []
     if recipe.readout == "auto" and course.taught:
         drawn = open_sample(model, rows.calibration, tokens=TRIAL_TOKENS[course.device.type])
         trial = [rows.calibration[number] for number in drawn]
         tried = {k: logits_of(model, run_rows(model, trial, f"Trying {k}", k)) for k in READOUTS}
         model.adopt(choose_readouts(model.manifest, trial, tried, course.taught))
+        notes = rewording_notes(model.manifest, trial, tried)
     answers = refit(model, rows, recipe.max_error)
-    figures = measure(rows.test, answers, baselines)
+    figures = measure(rows.test, answers, baselines) | {"notes": notes}
     return Findings(model.manifest, model.territory, rows.test, answers, figures)
 
 

@@ -12,7 +12,6 @@ PAGES_TAUGHT = 2
 """A long choice trains on the page of its answer, and on one other."""
 
 _SUBSET_OPTIONS = 8
-_SERVED = 0.0
 
 
 def draw_pages(
@@ -29,6 +28,8 @@ def draw_pages(
     pages = deal_pages(random.permutation(count).tolist(), size)
     if len(pages) == 1:
         return pages
+    # Were "none of these" always last, the last option of any list would become the fallback.
+    pages = [random.permutation(page).tolist() for page in pages]
     if feedback and feedback.judged is not None:
         return [page for page in pages if feedback.judged in page]
     if any(label):
@@ -44,8 +45,6 @@ def draw_subset(
     if question.type != "choice":
         return [*range(len(label))]
     pages = draw_pages(question, label, None, size, random)
-    if len(pages) == 1 and random.random() < _SERVED:
-        return sorted(pages[0], key=question.options.__getitem__)
     if (affordable or len(pages) > 1) and random.random() < 0.5:
         return pages[random.integers(len(pages))]
     order = random.permutation(len(label)).tolist()

@@ -20,6 +20,7 @@ from rlcd.quality.figures import Answers, measure, outcomes_by_id, paired_brier
 from rlcd.quality.fitting import LEAST_ROWS, calibrate, choose_readouts, cross_calibrated, evidenced
 from rlcd.quality.metrics import verdict
 from rlcd.quality.refitting import gists_of, logits_of, run_rows, survey_rows
+from rlcd.quality.rewording import rewording_notes
 from rlcd.quality.survey import bounded, survey_unseen
 from rlcd.sampler.model import Model
 from rlcd.schema.answers import read_answer
@@ -40,6 +41,7 @@ class _Candidate:
     logits: _ByRow[np.ndarray] = field(default_factory=dict)
     gists: list[np.ndarray] = field(default_factory=list)
     distances: list[float] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 class Trial:
@@ -100,7 +102,7 @@ class Trial:
         baselines = self._baselines() | {name: self._answers(c) for name, c in others.items()}
         made = "Fine-tuned on all the rows" if self.tunes else "Only calibrated the starting model"
         figures = measure(rows, answers, baselines)
-        figures |= {"folds": self._count, "notes": [f"{made}, {self._why}."]}
+        figures |= {"folds": self._count, "notes": [f"{made}, {self._why}.", *chosen.notes]}
         return Findings(manifest, territory, rows, answers, figures)
 
     def _load_start(self) -> Model:
@@ -141,6 +143,7 @@ class Trial:
             candidate.manifest = choose_readouts(
                 candidate.manifest, self._rows, tried, course.taught
             )
+            candidate.notes = rewording_notes(candidate.manifest, self._rows, tried)
             catalogue = Catalogue(candidate.manifest.questions)
             for number, row in enumerate(self._rows):
                 matches = {name: catalogue.find(q) for name, q in row.questions.items()}

@@ -34,7 +34,7 @@ HUB = {
 }
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [name for name, task in TASKS.items() if not task.source])
 def test_each_tasks_hub_rows_become_labelled_examples(name, monkeypatch):
     import datasets
 
@@ -45,6 +45,17 @@ def test_each_tasks_hub_rows_become_labelled_examples(name, monkeypatch):
     answers = {first.questions[k].options[y.index(1)] for k, y in labels.items()}
     assert answers == expected
     assert next(files.read_rows(TASKS[name].hub))[1] == rows[0]
+
+
+def test_opinions_are_made_from_the_comments_that_take_a_side(monkeypatch):
+    import datasets
+
+    # Joy, anger, no feeling, and both.
+    felt = [[17], [2], [27], [2, 17]]
+    rows = datasets.Dataset.from_list([{"text": "a", "labels": each} for each in felt])
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: rows)
+    firsts = [next(iter(row.labels.values())) for row in read_task("opinions", None)]
+    assert firsts == [(0, 1, 0), (1, 0, 0)]
 
 
 def test_a_mood_lies_on_its_side_of_every_scale(monkeypatch):
@@ -106,7 +117,8 @@ def test_a_general_model_has_no_questions_and_credits_its_data(base, tmp_path):
     settings = {"data": toy.copies(tmp_path), "mixture_rows": 50, "base": base(), "out": "m"}
     model = rlcd.train("general-cpu", **settings, baseline_rows=0)
     assert model.questions == {}
-    assert set(model.manifest.open_temperatures) == {"noul", "choice", "score"}
+    temperatures = model.manifest.open_temperatures
+    assert temperatures["noul"] != temperatures["choice"] == temperatures["score"]
     assert "Demszky et al. 2020 (CC BY 4.0)" in (model.folder.path / "README.md").read_text()
 
 

@@ -19,7 +19,11 @@ def shown(label, feedback=None, seed=0):
 def test_a_long_choice_trains_on_its_answers_page_and_on_one_where_none_is_right(seed):
     (first, right, _), (second, wrong, _) = shown(one_hot(7, 10), seed=seed)
     assert right == one_hot(first.index(7), len(first))
-    assert wrong == one_hot(len(second) - 1, len(second))
+    assert wrong == one_hot(second.index(10), len(second))
+
+
+def test_none_of_these_takes_every_place_in_training():
+    assert {shown(one_hot(7, 10), seed=n)[0][0].index(10) for n in range(40)} == {0, 1, 2, 3}
 
 
 def test_none_of_these_gets_the_shares_of_the_options_on_other_pages():
