@@ -11,6 +11,7 @@ import pytest
 import rlcd
 from rlcd.data.examples import read_training_data
 from rlcd.data.log import Log
+from rlcd.server.served import Served
 from tests import toy
 
 V1 = Path(__file__).with_name("formats") / "v1"
@@ -34,6 +35,11 @@ def test_a_stored_model_gives_its_answers(name, rounding):
         for key, answer in answers.items():
             for field in ("x_readout", "x_calibrated", "x_act"):
                 assert answer.get(field) == expected[key].get(field)
+
+
+def test_a_stored_model_keeps_its_pinned_name():
+    with closing(Served(rlcd.load(V1 / "model", device="cpu"))) as served:
+        assert served.pinned_name == "model@002b3363cdc4"
 
 
 def test_a_stored_model_remembers_its_rows_and_can_be_trained_on():

@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rlcd.errors import ModelError, TooLongError
@@ -38,7 +38,8 @@ class Frame:
     learned: list[int]
     codes: list[str]
     code_tokens: list[int]
-    page_options: int = 0
+    # A served model's pinned name digests the repr, and must outlast an upgrade.
+    page_options: int = field(default=0, repr=False)
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Frame":

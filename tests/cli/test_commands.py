@@ -3,6 +3,7 @@ import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,10 +82,13 @@ def test_the_prefix_cache_baseline_gives_our_answers(family, base):
     from tests import tiny
 
     model = rlcd.load(base(family), device="cpu", precision="fp32")
+    model.renderer.frame = replace(model.renderer.frame, page_options=2)
     theirs = prefix_cache(tiny.model(family), model.renderer)(
         {"state": "x", "questions": toy.QUESTIONS}
     )
-    assert theirs[1][1] == pytest.approx(model.decide("x", toy.QUESTIONS)["loud"]["noul"], abs=1e-4)
+    ours = model.decide("x", toy.QUESTIONS)
+    assert theirs[0] == pytest.approx(list(ours["colour"]["probabilities"].values()), abs=1e-4)
+    assert theirs[1][1] == pytest.approx(ours["loud"]["noul"], abs=1e-4)
 
 
 def test_check_passes_on_this_device(run):
