@@ -5,7 +5,8 @@
 base: HuggingFaceTB/SmolLM2-135M-Instruct
 out: checkpoints/general-cpu
 mixture: {clinc150: 6, hwu64: 4, goemotions: 5, opinions: 3, snli_cad: 1, arc: 0.5, boolq: 0.25}
-calibration_tasks: [banking77, clapnq, stsb]
+# This base is at chance on stsb, which would only flatten its other answers.
+calibration_tasks: [banking77, clapnq]
 mixture_rows: 6000
 context_words: 150
 epochs: 1
