@@ -55,9 +55,9 @@ def test_the_whole_loop(base, tmp_path, capsys):
             right = answered.json()["answers"]["colour"]["choice"] == row["labels"]["colour"]
             assert tell(server, answered, correct=right).status_code == 200
         assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("decisions.db*")} == {0o600}
-        assert rlcd.train(log, base=old, out=new, **SETTINGS).decide("1 red.")["colour"][
-            "x_calibrated"
-        ]
+        model = rlcd.train(log, base=old, out=new, **SETTINGS)
+        fresh = model.decide_many(row["state"] for row in toy.records(20, 5))
+        assert sum(each["colour"]["x_calibrated"] for each in fresh) >= 18
         assert main(["compare", server.url, str(new), str(labelled("b", 60, 2))]) == 0
         assert "PASS" in capsys.readouterr().out
 
