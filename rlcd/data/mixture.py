@@ -1,6 +1,6 @@
 """A weighted mixture of tasks, asked in ever different ways, for a model of any question."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -13,6 +13,8 @@ from rlcd.errors import InputError
 from rlcd.schema.content import Content, as_text
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Choice
+
+_Sample = Callable[[Asked, int, Random], Asked]
 
 _CALIBRATION_ROWS = 200
 _NOULS, _OTHERS = 2, 2  # The most that a row keeps of its own questions.
@@ -48,14 +50,16 @@ def mix(
         noise = [as_text(row.state) for row in strangers] + variation.asides()
         for number in range(round(rows * weight / sum(weights.values()))):
             row = tasks[name][number % len(tasks[name])]
-            asked = [_twist(each, random) for each in _questions(name, row, random)]
+            drawn = _questions(name, row, variation.sample_options, random)
+            asked = [_twist(each, random) for each in drawn]
             state = _disturb(row.state, asked, noise, context_words, random)
             train.append(_example(row, state, {str(n): each for n, each in enumerate(asked)}))
     held = []
     for name in held_out:
         random = Random(seed)  # A task is asked alike, whatever else the recipe holds.
         for row in tasks[name][:_CALIBRATION_ROWS]:
-            asked = _questions(name, row, random)
+            # A user's options are all of one subject, so easy lists would fit too much confidence.
+            asked = _questions(name, row, variation.sample_rivals, random)
             by_type = {f"{Path(name).name} {each.question.type}": each for each in asked}
             held.append(_example(row, row.state, by_type))
     return replace(halve(held), train=train)
@@ -75,7 +79,7 @@ def _example(row: Example, state: Content, asked: Mapping[str, Asked]) -> Exampl
     return Example(state, questions, labels, row.place)
 
 
-def _questions(task: str, row: Example, random: Random) -> list[Asked]:
+def _questions(task: str, row: Example, sample: _Sample, random: Random) -> list[Asked]:
     """Draw a few of a row's questions, reword them, and cut their options down."""
     own = [Asked(row.questions[name], label) for name, label in row.labels.items()]
     random.shuffle(own)
@@ -88,11 +92,11 @@ def _questions(task: str, row: Example, random: Random) -> list[Asked]:
     for question, label in [each for each in own if each.question.type != "noul"][:_OTHERS]:
         wording = random.choice([question.instructions, *wordings])
         each = Asked(replace(question, instructions=wording), label)
-        asked += _from_choice(each, random) if question.type == "choice" else [each]
+        asked += _from_choice(each, sample, random) if question.type == "choice" else [each]
     return asked
 
 
-def _from_choice(asked: Asked, random: Random) -> list[Asked]:
+def _from_choice(asked: Asked, sample: _Sample, random: Random) -> list[Asked]:
     """Give the choice with some of its options, and often a noul about one of them."""
     question, label = asked
     plain = {name.replace("_", " "): text for name, text in question.criteria.items()}
@@ -103,7 +107,7 @@ def _from_choice(asked: Asked, random: Random) -> list[Asked]:
         return [asked, variation.as_noul(asked, option, _CHECK)][: 1 + (random.random() < 0.2)]
     # Mostly short lists, which are cheap, but long ones often enough to teach the later codes.
     count = random.randint(2, 8) if random.random() < 0.95 else round(9 * 8 ** random.random())
-    choice = variation.sample_options(asked, count, random)
+    choice = sample(asked, count, random)
     if random.random() < _NONE:
         choice = variation.with_none(choice, random.random() < 0.4, random)
     return [choice, variation.as_noul(asked, option, random.choice(_ABOUT))]

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rlcd.errors import ModelError
 from rlcd.schema.questions import MAX_OPTIONS, Question
 
 Readout = Literal["open", "learned"]
@@ -24,7 +25,10 @@ class Heads:
         """Give the raw logits of `rows` for one hidden state."""
         index = np.asarray(rows)
         # einsum wakes no BLAS threads, which would spin against torch's.
-        return np.einsum("kh,h->k", self.weight[index], hidden).astype(float) + self.bias[index]
+        logits = np.einsum("kh,h->k", self.weight[index], hidden).astype(float) + self.bias[index]
+        if not np.isfinite(logits).all():
+            raise ModelError("The model overflowed on this input. Use precision bf16 or fp32.")
+        return logits
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlcd.schema.questions import Question
+
 NONE = "none of these"
 
 
@@ -18,6 +20,14 @@ def deal_pages(order: Sequence[int], size: int) -> list[list[int]]:
         return [list(order)]
     count = math.ceil(len(order) / size)
     return [[*order[first::count], len(order)] for first in range(count)]
+
+
+def served_pages(question: Question, size: int) -> list[list[int]]:
+    """Give the pages that answer a question. A choice is sorted, so its order changes nothing."""
+    order = list(range(len(question.options)))
+    if question.type != "choice":
+        return [order]
+    return deal_pages(sorted(order, key=question.options.__getitem__), size)
 
 
 def join_pages(orders: Sequence[Sequence[int]], logits: Sequence[np.ndarray]) -> np.ndarray:

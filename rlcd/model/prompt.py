@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rlcd.errors import ModelError, TooLongError
 from rlcd.model.forest import Tokens
-from rlcd.model.pages import NONE, deal_pages
+from rlcd.model.pages import NONE, served_pages
 from rlcd.schema.content import Content, as_text
 from rlcd.schema.questions import MAX_OPTIONS, Question
 
@@ -106,16 +106,12 @@ class Renderer:
         return self._encode(text, "A question")
 
     def branches(self, question: Question) -> list[Branch]:
-        """Render an open question. A choice is sorted, so a request's order changes nothing."""
+        """Render an open question, with a branch for each of its pages."""
         with self._lock:
             if question.key in self._branches:
                 self._branches.move_to_end(question.key)
                 return self._branches[question.key]
-        order = list(range(len(question.options)))
-        pages = [order]
-        if question.type == "choice":
-            order.sort(key=question.options.__getitem__)
-            pages = deal_pages(order, self.frame.page_options)
+        pages = served_pages(question, self.frame.page_options)
         branches: list[Branch] = []
         for page in pages:  # Each repeats the instructions, so long ones are refused early.
             branches.append(self.arrange(question, page))

@@ -32,6 +32,7 @@ def rewording_notes(
     named = ["{} ({:.0%} to {:.0%})".format(name, *means[name]) for name in weak[:_NAMED]]
     more = f" and {len(weak) - _NAMED} more" if len(weak) > _NAMED else ""
     return [
-        "Send questions as questions.json words them. In other words they go through the open "
-        f"read-out, where accuracy falls for {', '.join(named)}{more}."
+        "Send questions as questions.json words them. Reworded, they go through the open "
+        f"read-out, where accuracy falls for {', '.join(named)}{more}. A general model "
+        "as --base, or a larger open_share, narrows the gap."
     ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcd.errors import InputError, ModelError, at
+from rlcd.errors import InputError, at
 from rlcd.model.answering import calibrated_answer
 from rlcd.model.folder import Folder, Manifest
 from rlcd.model.forest import Tokens, Tree
@@ -38,6 +38,11 @@ class Reading(NamedTuple):
     readout: Readout
     match: Match | None
     sources: list[Source]
+
+    @property
+    def in_order(self) -> bool:
+        """Whether its logits need no sorting."""
+        return self.readout == "learned" and self.match is not None
 
 
 class Plan(NamedTuple):
@@ -161,9 +166,8 @@ class Model:
         result = {}
         for name, reading in request.readings.items():
             shown = [self.heads.logits(hidden[each.branch], each.rows) for each in reading.sources]
-            result[name] = join_pages([each.order for each in reading.sources], shown)
-            if not np.isfinite(result[name]).all():
-                raise ModelError("The model overflowed on this input. Use precision bf16 or fp32.")
+            orders = [each.order for each in reading.sources]
+            result[name] = shown[0] if reading.in_order else join_pages(orders, shown)
         return result
 
     def is_familiar(self, request: Request, hidden: Sequence[np.ndarray]) -> bool:

@@ -11,27 +11,13 @@ from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Calibration
 from rlcd.quality.refitting import run_requests
 from rlcd.sampler.model import Model, Request, Source
-from rlcd.schema.questions import Choice, Noul, Question, Score
+from rlcd.schema.questions import Question
 from rlcd.training.lessons import Lesson
+from rlcd.training.small_talk import small_talk
 
 _MOST_ROWS = 20_000
 _STRANGERS = 0.5
-_GENERAL: list[Question] = [
-    Noul("Does the text ask a question?"),
-    Noul("Is money mentioned?"),
-    Noul("Does it describe a problem?"),
-    Noul("Is a date or a time given?"),
-    Noul("Is the writer thankful?"),
-    Noul("Does it name a place?"),
-    Noul("Is it written in English?"),
-    Noul("Is it about food?"),
-    Choice("What is the tone?", dict.fromkeys(["positive", "negative", "neutral"])),
-    Choice("What is it about?", dict.fromkeys(["work", "travel", "health", "finance", "science"])),
-    Choice("What kind of text is it?", dict.fromkeys(["request", "opinion", "report", "code"])),
-    Choice("When is it set?", dict.fromkeys(["past", "present", "future"])),
-    Score("How formal is it?", ["Casual", "Ordinary", "Formal"]),
-    Score("How urgent is it?", ["Not at all", "A little", "Very"]),
-]
+_OWN_ODDS = 10  # One of its own open questions is drawn as often as this many general ones.
 
 
 class Anchor(NamedTuple):
@@ -53,9 +39,10 @@ def find_anchors(
     asked too: learned ones on every row, since they share one branch.
     """
     random = np.random.default_rng([seed, 1])
-    plan = start.plan({str(n): question for n, question in enumerate([*_GENERAL, *kept])})
+    plan = start.plan({str(n): question for n, question in enumerate([*small_talk(seed), *kept])})
     free = [s for r in plan.readings.values() if r.readout == "learned" for s in r.sources]
-    paid = [s for r in plan.readings.values() if r.readout == "open" for s in r.sources]
+    opened = [r for r in plan.readings.values() if r.readout == "open"]
+    paid = [s for r in opened for s in r.sources * (_OWN_ODDS if r.match else 1)]
     strangers = [start.renderer.trunk(text) for text in asides()]
     budget = share * sum(lesson.size for lesson in lessons)
     wanted, requests = [], []

@@ -37,6 +37,7 @@ class Settings:
     head_learning_rate: float
     open_share: float
     kl_share: float
+    kl_weight: float
     hint_weight: float
     gradient_checkpointing: bool
     compile: bool
@@ -89,7 +90,10 @@ def choose_settings(
     )
     # Open branches are cheap beside a long state, and that is where they are most likely to win.
     optional = sum(each.optional_tokens for each in lessons) / tokens
-    open_share = math.ceil(optional * 100) / 100 if optional <= 1 else 0.1 if cpu else 0.5
+    # A start that was calibrated for unknown questions has a skill to keep, and to build on.
+    general = bool(start.manifest.open_temperatures)
+    rationed = 1.0 if general else 0.1 if cpu else 0.5
+    open_share = math.ceil(optional * 100) / 100 if optional <= 1 else rationed
     largest = max(
         min(pack_tokens, int(batch_tokens * (1 + open_share))), int(longest * (1 + open_share))
     )
@@ -106,7 +110,8 @@ def choose_settings(
         "learning_rate": float(f"{narrowness * (5e-5 if method == 'full' else 5e-4):.1e}"),
         "head_learning_rate": float(f"{narrowness**1.5 * 1e-3:.1e}"),
         "open_share": open_share,
-        "kl_share": 0.04 if cpu else 0.1,
+        "kl_share": 0.25 if general else 0.04 if cpu else 0.1,
+        "kl_weight": 3.0 if general else 1.0,
         "hint_weight": float(costs.config.hidden_size < _SMALL_WIDTH),
         "gradient_checkpointing": not fits(method, largest, False, 0.3 if cpu else 1.0),
         "compile": False,

@@ -55,7 +55,7 @@ class Recipe(BaseModel):
     samples: _Count = 8
     open_share: _Share | None = None
     kl_share: _Share | None = None
-    kl_weight: _Share = 1.0
+    kl_weight: _Share | None = None
     hint_weight: _Share | None = None
     page_options: Annotated[int, Field(ge=0)] | None = None
 

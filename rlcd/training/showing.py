@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlcd.model.pages import deal_pages
+from rlcd.data.rivals import draw_rivals
+from rlcd.model.pages import deal_pages, served_pages
 from rlcd.schema.examples import Feedback, Label
 from rlcd.schema.questions import Question
 
@@ -12,6 +13,7 @@ PAGES_TAUGHT = 2
 """A long choice trains on the page of its answer, and on one other."""
 
 _SUBSET_OPTIONS = 8
+_SERVED_SHARE = 0.75
 
 
 def draw_pages(
@@ -41,16 +43,18 @@ def draw_pages(
 def draw_subset(
     question: Question, label: Label, size: int, affordable: bool, random: np.random.Generator
 ) -> list[int]:
-    """Show a learned question: one of its pages, or often its labelled options and a few others."""
+    """Show a learned question whole or by one of its pages, or its answer among a few rivals."""
     if question.type != "choice":
         return [*range(len(label))]
-    pages = draw_pages(question, label, None, size, random)
-    if (affordable or len(pages) > 1) and random.random() < 0.5:
-        return pages[random.integers(len(pages))]
-    order = random.permutation(len(label)).tolist()
-    others = [option for option in random.permutation(order).tolist() if not label[option]]
-    dropped = set(others[random.integers(1, _SUBSET_OPTIONS) :])
-    return [option for option in order if option not in dropped]
+    pages, rivals = served_pages(question, size), draw_rivals(question, label, random)
+    labelled = [option for option, share in enumerate(label) if share]
+    if len(pages) > 1 and random.random() < _SERVED_SHARE:
+        # A rewording gets these very pages, which must agree on where "none of these" stands.
+        wanted = random.choice([random.choice(labelled), *rivals[:1]])
+        return next(page for page in pages if wanted in page)
+    whole = len(pages) == 1 and affordable and random.random() < 0.5
+    count = None if whole else random.integers(1, _SUBSET_OPTIONS)
+    return random.permutation(labelled + rivals[:count]).tolist()
 
 
 def as_shown(

@@ -93,7 +93,7 @@ def _fit(course: Course, args: TrainingArguments) -> ForestTrainer:
         args,
         schedule,
         [schedule.item(lesson, random) for lesson in course.watched],
-        Objective(settings.reward, samples, recipe.kl_weight, settings.hint_weight),
+        Objective(settings.reward, samples, settings.kl_weight, settings.hint_weight),
         settings.pack_tokens,
         settings.head_learning_rate,
     )

@@ -3,8 +3,9 @@ import pytest
 
 import rlcd
 from rlcd.model.folder import Folder
+from rlcd.model.pages import served_pages
 from rlcd.schema.examples import Feedback, one_hot
-from rlcd.training.showing import as_shown, draw_pages
+from rlcd.training.showing import as_shown, draw_pages, draw_subset
 from tests import toy
 
 LONG = rlcd.Choice("Which?", dict.fromkeys("abcdefghij"))
@@ -20,6 +21,20 @@ def test_a_long_choice_trains_on_its_answers_page_and_on_one_where_none_is_right
     (first, right, _), (second, wrong, _) = shown(one_hot(7, 10), seed=seed)
     assert right == one_hot(first.index(7), len(first))
     assert wrong == one_hot(second.index(10), len(second))
+
+
+def test_a_learned_choice_is_shown_by_the_pages_that_a_rewording_gets_or_with_its_answer():
+    random, pages = np.random.default_rng(0), served_pages(LONG, 3)
+    drawn = [draw_subset(LONG, one_hot(7, 10), 3, True, random) for _ in range(200)]
+    assert all(page in drawn for page in pages)
+    subsets = [each for each in drawn if each not in pages]
+    assert 20 < len(subsets) < 100
+    assert all(7 in each and 10 not in each and len(set(each)) > 1 for each in subsets)
+
+
+def test_a_choice_of_one_option_can_be_shown():
+    lone, random = rlcd.Choice("Which?", {"a": None}), np.random.default_rng(0)
+    assert [draw_subset(lone, (1.0,), 8, True, random) for _ in range(9)] == 9 * [[0]]
 
 
 def test_none_of_these_takes_every_place_in_training():
