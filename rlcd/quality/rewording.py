@@ -31,8 +31,8 @@ def rewording_notes(
         return []
     named = ["{} ({:.0%} to {:.0%})".format(name, *means[name]) for name in weak[:_NAMED]]
     more = f" and {len(weak) - _NAMED} more" if len(weak) > _NAMED else ""
+    cure = "A larger open_share" if manifest.open_temperatures else "A general model as --base"
     return [
         "Send questions as questions.json words them. Reworded, they go through the open "
-        f"read-out, where accuracy falls for {', '.join(named)}{more}. A general model "
-        "as --base, or a larger open_share, narrows the gap."
+        f"read-out, where accuracy falls for {', '.join(named)}{more}. {cure} narrows the gap."
     ]

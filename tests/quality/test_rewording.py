@@ -24,7 +24,7 @@ def notes(open_accuracies, count=20, readout="learned"):
 
 def test_weak_questions_are_named_with_the_worst_first():
     [note] = notes({"fair": 0.8, "sound": 0.95, "poor": 0.5})
-    assert "falls for poor (100% to 50%), fair (100% to 80%). " in note
+    assert "falls for poor (100% to 50%), fair (100% to 80%). A general model" in note
 
 
 def test_a_long_list_is_cut():
