@@ -31,6 +31,12 @@ def accuracy(model):
     return np.mean([a["colour"]["choice"] == row["labels"]["colour"] for a, row in pairs])
 
 
+def usual_answers(model):
+    """Any one state may be found unfamiliar, so claims are checked on many."""
+    states = [row["state"] for row in toy.records(30, seed=9)]
+    return [each["colour"] for each in model.decide_many(states)]
+
+
 @pytest.fixture
 def train(base, tmp_path):
     settings = SETTINGS | {"questions": COLOUR, "base": base(), "out": tmp_path / "m"}
@@ -44,15 +50,16 @@ def test_wrong_verdicts_alone_teach_the_right_answer(reward, train):
 
 
 def test_reported_feedback_proves_nothing(train, capsys):
-    answer = train(list(verdicts(600))).decide("5 small red.")["colour"]
-    assert (answer["choice"], answer["x_calibrated"], "x_act" in answer) == ("red", False, False)
+    model = train(list(verdicts(600)))
+    assert accuracy(model) > 0.9
+    assert not any(each["x_calibrated"] or "x_act" in each for each in usual_answers(model))
     assert "may be biased" in capsys.readouterr().out
 
 
 def test_complete_feedback_is_evidence_but_unconfirmed_answers_count_as_errors(train):
-    answer = train(list(verdicts(900)), complete_feedback=True).decide("5 small red.")["colour"]
-    assert answer["x_calibrated"]
-    assert "x_act" not in answer  # Only a third of its answers were the logged ones.
+    answers = usual_answers(train(list(verdicts(900)), complete_feedback=True))
+    assert np.mean([each["x_calibrated"] for each in answers]) > 0.8
+    assert not any("x_act" in each for each in answers)  # Only a third were the logged answers.
 
 
 def test_feedback_with_gaps_is_not_complete(train):
@@ -69,7 +76,7 @@ def test_an_audit_sample_among_reports_is_held_out_and_gives_thresholds(train):
         for row in toy.records(200, seed=3)
     ]
     model = train([*verdicts(900), *audit])
-    assert model.decide("5 small red.")["colour"]["x_act"]
+    assert np.mean([each["x_act"] for each in usual_answers(model)]) > 0.8
     figures = model.folder.figures()["questions"]["colour"]
     assert figures["rows"] > 80 and figures["reported_rows"] == 0
 
@@ -87,7 +94,7 @@ def test_a_verifier_teaches_on_policy_and_is_asked_nothing_twice(readout, train)
     epochs = 3 if readout == "learned" else 1
     model = train(rows, questions=questions, verify=verify, readout=readout, epochs=epochs)
     assert max(calls.values()) == 1
-    assert model.decide("5 small red!")["colour"]["x_calibrated"]
+    assert np.mean([each["x_calibrated"] for each in usual_answers(model)]) > 0.8
     assert readout == "open" or (
         accuracy(model) > 0.9 and model.decide("5 huge red!")["loud"]["noul"] > 0.8
     )
