@@ -11,7 +11,7 @@ from transformers.models.qwen3_5 import modeling_qwen3_5
 
 import rlcd
 from rlcd.backbones import dense
-from rlcd.backbones.causal import delta_rule, flash, fused_layers, layers, trainable
+from rlcd.backbones.causal import delta_rule, flash, forward, fused_layers, layers, trainable
 from rlcd.backbones.causal.attention import BlockAttention
 from rlcd.backbones.causal.quantised import dequantise, quantise
 from rlcd.backbones.causal.selfcheck import mismatch
@@ -112,8 +112,8 @@ def test_a_wrong_fused_training_pass_gives_way_to_the_plain_one(base, monkeypatc
             return [-out for out in super().attend_large(*inputs)]
 
     monkeypatch.setattr(trainable, "affords_crowd", lambda _: True)
-    monkeypatch.setattr(layers, "has_flash", lambda *_: True)
-    monkeypatch.setattr(layers, "FlashAttention", Faulty)
+    monkeypatch.setattr(forward, "has_flash", lambda *_: True)
+    monkeypatch.setattr(forward, "FlashAttention", Faulty)
     loaded = backbone_of(open_model(base())).train(CPU, "fp32", "lora", False)
     assert "The check of the fused pass failed" in capsys.readouterr().err
     assert distance(loaded.hidden(Pack(TREES))[0].detach().numpy(), truth("qwen3")) < 1e-4

@@ -6,13 +6,9 @@ import pytest
 import torch
 
 from rlcd.backbones.causal import attention
+from rlcd.backbones.causal.forward import checkpoint_layers, forest_hidden, plant_forest
 from rlcd.backbones.causal.fused_layers import fuse_layers
-from rlcd.backbones.causal.layers import (
-    checkpoint_layers,
-    forest_hidden,
-    plain_hidden,
-    plant_forest,
-)
+from rlcd.backbones.causal.layers import plain_hidden
 from rlcd.model.forest import Pack, Tree
 from tests import tiny
 

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import cross_entropy, normalize, rms_norm
 
 import rlcd
-from rlcd.backbones.causal.layers import checkpoint_layers, forest_hidden, plant_forest
+from rlcd.backbones.causal.forward import checkpoint_layers, forest_hidden, plant_forest
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.model.forest import Pack
 from rlcd.training.auxiliary import auxiliary_loss

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcd.backbones.causal import layers
+from rlcd.backbones.causal import forward, layers
 from rlcd.backbones.causal.fused_layers import fuse_layers
 from rlcd.backbones.causal.selfcheck import affords_crowd, crowd_trees, mismatch, probe_trees
 from rlcd.backbones.causal.weights import load_weights, merge
@@ -35,7 +35,7 @@ class CausalTrainable:
         self._dtype, self._method, self._tokenizer, self._adapted = dtype, method, tokenizer, False
         self._vocabulary = model.get_output_embeddings().weight.detach().cpu()
         self.fused = True
-        layers.plant_forest(model)
+        forward.plant_forest(model)
 
     def adapt(self, rank: int, checkpointing: bool, compiled: bool) -> None:
         if self._adapted:
@@ -51,14 +51,14 @@ class CausalTrainable:
             model = model if hasattr(model, "peft_config") else _add_adapter(model, rank)
         fuse_layers(model)
         if checkpointing:
-            layers.checkpoint_layers(model)
+            forward.checkpoint_layers(model)
         for layer in layers.text_model(model).layers if compiled else ():
             layer.forward = torch.compile(layer.forward, dynamic=True)
         self.module, self._adapted = model.train(), True
 
     def hidden(self, pack: Pack, depth: float | None = None) -> tuple[Tensor, Tensor | None]:
         with autocast(self.module.device, self._dtype):
-            return layers.forest_hidden(self.module, pack, self._dtype, depth, self.fused)
+            return forward.forest_hidden(self.module, pack, self._dtype, depth, self.fused)
 
     def word_vectors(self, texts: Sequence[Tokens]) -> np.ndarray:
         return np.stack([self._vocabulary[list(each)].float().mean(0).numpy() for each in texts])
