@@ -11,8 +11,10 @@ from rlcd.errors import ModelError
 from rlcd.model.folder import Folder, is_model
 from rlcd.model.hub import locate
 from rlcd.model.manifest import Manifest
+from rlcd.model.published import read_published
 
 BACKBONES: dict[str, type[Backbone]] = {"causal": CausalBackbone, "encoder": EncoderBackbone}
+_TYPES = sorted(CausalBackbone.open_questions)
 
 
 def backbone_of(folder: Folder) -> Backbone:
@@ -21,16 +23,20 @@ def backbone_of(folder: Folder) -> Backbone:
 
 
 def open_model(model: str | os.PathLike[str]) -> Folder:
-    """Open a folder or a Hub name, loading no weights. An untrained base has no known questions."""
+    """Open a folder or a Hub name, loading no weights. Only rlcd's own have known questions."""
     path, base = locate(os.fspath(model))
     if is_model(path):
         folder = Folder.read(path, base)
         folder.verify()
         return folder
-    found = _model_type(path)
+    found, published = _model_type(path), read_published(path)
     for name, kind in BACKBONES.items():
         if found in kind.families:
-            return Folder(base, path, Manifest(base, kind.frame(path), backbone=name))
+            if published and kind is not CausalBackbone:
+                raise ModelError(f"{model}: a decision read-out on an encoder is not supported.")
+            fitted = dict.fromkeys(_TYPES, published.temperature) if published else {}
+            manifest = Manifest(base, kind.frame(path), open_temperatures=fitted, backbone=name)
+            return Folder(base, path, manifest)
     names = dict.fromkeys(name for kind in BACKBONES.values() for name in kind.families.values())
     raise ModelError(
         f"{model}: models of type {found!r} are not supported. Use one of: {', '.join(names)}."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rlcd.data.files import hub_reason
 from rlcd.errors import ModelError
+from rlcd.model.published import DECISION_CONFIG, READOUT
 from rlcd.progress import say
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.yaml", "rlcd.onnx"]
@@ -16,6 +17,8 @@ _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.yaml", "r
 _NEEDED = [
     "rlcd.json",
     "config.json",
+    DECISION_CONFIG,
+    READOUT,
     "model*.safetensors",
     "model.safetensors.index.json",
     "tokenizer.json",

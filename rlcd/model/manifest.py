@@ -13,11 +13,12 @@ from rlcd.data.teacher import is_prediction
 from rlcd.model.heads import Calibration, KnownQuestion
 from rlcd.model.hub import Base
 from rlcd.model.prompt import Frame
+from rlcd.model.template import Template
 from rlcd.schema.content import Content
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Question, parse_questions
 
-FORMAT = 3
+FORMAT = 4
 
 
 def today() -> str:
@@ -104,6 +105,7 @@ class Manifest:
             known["question"] = parse_questions({name: known["question"]}, strict=False)[name]
             known["calibration"] = Calibration(**known["calibration"])
             fields["questions"][name] = KnownQuestion(**known)
+        fields["frame"]["template"] = Template(**fields["frame"].get("template", {}))
         for name, kind in (("base", Base), ("frame", Frame), ("columns", Columns)):
             fields[name] = kind(**fields[name])
         return _from_format_1(cls(**fields)) if fields["format"] == 1 else cls(**fields)

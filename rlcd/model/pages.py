@@ -22,10 +22,13 @@ def deal_pages(order: Sequence[int], size: int) -> list[list[int]]:
     return [[*order[first::count], len(order)] for first in range(count)]
 
 
-def served_pages(question: Question, size: int) -> list[list[int]]:
-    """Give the pages that answer a question. A choice is sorted, so its order changes nothing."""
+def served_pages(question: Question, size: int, as_sent: bool = False) -> list[list[int]]:
+    """Give the pages that answer a question. A choice is sorted, so its order changes nothing.
+
+    With `as_sent`, one that fits on a page keeps its order.
+    """
     order = list(range(len(question.options)))
-    if question.type != "choice":
+    if question.type != "choice" or (as_sent and not 0 < size < len(order)):
         return [order]
     return deal_pages(sorted(order, key=question.options.__getitem__), size)
 

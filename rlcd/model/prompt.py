@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from rlcd.errors import ModelError, TooLongError
 from rlcd.model.forest import Tokens
-from rlcd.model.pages import NONE, served_pages
+from rlcd.model.pages import served_pages
+from rlcd.model.template import Template
 from rlcd.schema.content import Content, as_text
 from rlcd.schema.questions import MAX_OPTIONS, Question
 
@@ -29,8 +30,9 @@ _TURN = "<|im_start|>"
 class Frame:
     """A base's fixed tokens. Models store theirs, so a changed chat template changes nothing.
 
-    `codes` and `code_tokens` list 255 option codes, then "No" and "Yes". A choice with more than
-    `page_options` options is shown in pages, unless that is 0.
+    `codes` and `code_tokens` list 255 option codes, then those of no and yes. A choice with more
+    than `page_options` options is shown in pages, unless that is 0. `template` has the words between
+    `opening` and `closing`. A `bidirectional` model's trunks are marked, as `forest.py` describes.
     """
 
     opening: list[int]
@@ -40,6 +42,13 @@ class Frame:
     code_tokens: list[int]
     # A served model's pinned name digests the repr, and must outlast an upgrade.
     page_options: int = field(default=0, repr=False)
+    template: Template = field(default_factory=Template, repr=False)
+    bidirectional: bool = field(default=False, repr=False)
+
+    @property
+    def published(self) -> bool:
+        """Whether its prompt is that of a published model, which `template.name` names."""
+        return self.template.name != Template.name
 
     @classmethod
     def of(cls, tokenizer: Any) -> "Frame":
@@ -93,7 +102,15 @@ class Renderer:
 
     def trunk(self, state: Content) -> Tokens:
         """Render a state."""
-        return (*self.frame.opening, *self._encode(as_text(state), "The state"))
+        frame, template = self.frame, self.frame.template
+        text = template.before_state + (as_text(state) or template.empty_state)
+        if not template.after_state:
+            return (*frame.opening, *self._encode(text, "The state"))
+        # How blank lines split depends on whether a word follows, as the question's first will.
+        word = template.before_question[0]
+        tokens = self._encode(text + template.after_state + word, "The state")[:-1]
+        mark = [-self._covering(template.after_state, tokens)] if frame.bidirectional else []
+        return (*frame.opening, *tokens, *mark)
 
     def words(self, text: str) -> list[int]:
         """Tokenise a part of a question, with no frame."""
@@ -101,18 +118,21 @@ class Renderer:
 
     def branches(self, question: Question) -> list[Branch]:
         """Render an open question, with a branch for each of its pages."""
+        key, verbatim = question.key, self.frame.template.verbatim
+        if verbatim:  # It tells an empty description from none, which the key does not.
+            key = *key, repr(question.criteria)
         with self._lock:
-            if question.key in self._branches:
-                self._branches.move_to_end(question.key)
-                return self._branches[question.key]
-        pages = served_pages(question, self.frame.page_options)
+            if key in self._branches:
+                self._branches.move_to_end(key)
+                return self._branches[key]
+        pages = served_pages(question, self.frame.page_options, verbatim)
         branches: list[Branch] = []
         for page in pages:  # Each repeats the instructions, so long ones are refused early.
             branches.append(self.arrange(question, page))
             self.check(0, 0, _size(branches))
         with self._lock:
-            if question.key not in self._branches:
-                self._branches[question.key] = branches
+            if key not in self._branches:
+                self._branches[key] = branches
                 self._cached += _size(branches)
             while self._cached > _CACHED_TOKENS:
                 self._cached -= _size(self._branches.popitem(last=False)[1])
@@ -126,14 +146,14 @@ class Renderer:
 
     def arrange(self, question: Question, order: Sequence[int]) -> Branch:
         """Render a question with just the options in `order`. The codes follow that order."""
-        text = "\n".join(self._lines(question, order))
+        text = "\n".join(self.frame.template.lines(question, order, self.frame.codes))
         noul = question.type == "noul"
         codes = [MAX_OPTIONS + side for side in order] if noul else list(range(len(order)))
         return Branch((*self.words(text), *self.frame.closing), list(order), codes)
 
     def option_ends(self, question: Question, order: Sequence[int]) -> list[int]:
         """Give the token of an arranged choice or score that ends each option's line."""
-        lines = self._lines(question, order)
+        lines = self.frame.template.lines(question, order, self.frame.codes)
         breaks = list(itertools.accumulate(len(line) + 1 for line in lines))[-len(order) - 1 : -1]
         with self._lock:
             spans = self._tokenizer("\n".join(lines), return_offsets_mapping=True, **_PLAIN)
@@ -153,19 +173,11 @@ class Renderer:
                 "Ask fewer questions at a time."
             )
 
-    def _lines(self, question: Question, order: Sequence[int]) -> list[str]:
-        lines = ["\n", f"Question: {as_text(question.instructions) or 'Which fits best?'}"]
-        if question.type == "noul":
-            no, yes = question.descriptions
-            lines += [f"{side}: {text}" for side, text in (("Yes", yes), ("No", no)) if text]
-            lines[-1] += " Yes or No?" if len(lines) == 2 else "\nYes or No?"
-        else:
-            names, descriptions = (*question.options, NONE), (*question.descriptions, "")
-            for code, option in zip(self.frame.codes, order, strict=False):
-                name = as_text(names[option]) if question.type == "choice" else ""
-                lines.append(f"{code}. {': '.join(filter(None, (name, descriptions[option])))}")
-            lines.append("Reply with the letter.")
-        return lines
+    def _covering(self, ending: str, tokens: list[int]) -> int:
+        """Count the last tokens that hold some of `ending`. The first may hold more than that."""
+        with self._lock:
+            tails = (self._tokenizer.decode(tokens[-count:]) for count in range(1, len(ending)))
+            return 1 + sum(not tail.endswith(ending) for tail in tails)
 
     def _encode(self, text: str, what: str) -> list[int]:
         # Growing prefixes refuse a huge text without tokenising all of it. A cut can split a

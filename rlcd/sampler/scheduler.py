@@ -1,5 +1,6 @@
 """Turning trees of any size into passes of bounded size."""
 
+import hashlib
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -30,8 +31,12 @@ class Job:
         return not self.remaining
 
     def next_slice(self, room: int) -> Tree:
-        """Give the next tokens that fit in `room`, or else just the next branch."""
-        trunk = self.tree.trunk[self.computed : self.computed + room]
+        """Give the next tokens that fit in `room`, or else just the next branch.
+
+        A bidirectional trunk comes whole, however long it is.
+        """
+        end = None if self.tree.bidirectional else self.computed + room
+        trunk = self.tree.trunk[self.computed : end]
         room -= len(trunk)
         branches: list[Sequence[int]] = []
         for branch in self.tree.branches[len(self.hidden) :]:
@@ -39,7 +44,7 @@ class Job:
                 break
             branches.append(branch)
             room -= len(branch)
-        return Tree(trunk, branches, self.computed)
+        return Tree(trunk, branches, self.computed, self.tree.bidirectional)
 
 
 class Scheduler:
@@ -60,9 +65,9 @@ class Scheduler:
     def job(self, tree: Tree, cached: bool = True) -> Job:
         """Make a job, in which the tokens that all branches start with are computed once."""
         # A prefix that is only reused whole must end with the state, for a later request's sake.
-        reuse = self.backend.prefix_reuse
+        tree, reuse = tree.unmarked(), self.backend.prefix_reuse
         shares = reuse == "partial" or (reuse == "whole" and not cached)
-        return Job(tree.with_shared_start() if shares else tree, tree.trunk if cached else None)
+        return Job(tree.with_shared_start() if shares else tree, _key(tree) if cached else None)
 
     def finish(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Run jobs to their end, and give each as it gets there. Like sizes share a pass."""
@@ -123,3 +128,11 @@ class Scheduler:
             with self._lock:
                 job.computed, job.prefix = self.cache.find(job.key)
             job.remaining -= job.computed
+
+
+def _key(tree: Tree) -> Tokens:
+    """A bidirectional trunk is of use only to its equal, so its key shares a start with no other."""
+    if not tree.bidirectional:
+        return tree.trunk
+    digest = hashlib.sha256(np.array(tree.trunk, np.int64).tobytes()).digest()
+    return (int.from_bytes(digest), *tree.trunk[1:])

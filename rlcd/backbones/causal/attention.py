@@ -27,7 +27,7 @@ class Block:
         # A masked key still meets a zero weight, so it must be one of this tree's: another tree's
         # infinity would turn the sum into NaN.
         self.keys = self._slots.minimum(
-            torch.from_numpy(pack.sight.slot[queries[:, -1:]]).to(device)
+            torch.from_numpy(pack.sight.last[queries[:, -1:]]).to(device)
         )
         self._sight = torch.from_numpy(np.stack([row[queries] for row in pack.sight])).to(device)
         self._masks: dict[torch.dtype, Tensor] = {}
@@ -36,9 +36,9 @@ class Block:
         """Give the additive mask [B, 1, Q, K]. Layers share it, unless it is too large to keep."""
         if dtype in self._masks:
             return self._masks[dtype]
-        root, fork, start, slot = self._sight[..., None]
+        root, fork, start, last = self._sight[..., None]
         keys = self._slots[:, None]
-        seen = (keys >= root) & (keys <= slot) & ((keys < fork) | (keys >= start))
+        seen = (keys >= root) & (keys <= last) & ((keys < fork) | (keys >= start))
         mask = torch.where(seen, 0.0, -torch.inf).to(dtype)[:, None]
         if self.keys.shape[1] <= _KEPT_KEYS:
             self._masks[dtype] = mask
@@ -59,14 +59,16 @@ def _working_dtype(like: Tensor) -> torch.dtype:
     return torch.float32 if like.is_cpu and like.element_size() < 4 else like.dtype
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-    """Attend over [B, tokens, heads, dim]; without a mask, causally."""
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, causal: bool = False
+) -> Tensor:
+    """Attend over [B, tokens, heads, dim]."""
     if not query.is_cpu:  # The memory-efficient GPU kernel takes no grouped heads.
         key, value = (x.repeat_interleave(query.shape[2] // x.shape[2], 2) for x in (key, value))
     with torch.autocast(query.device.type, enabled=False):
         q, k, v = (x.transpose(1, 2).to(_working_dtype(value)) for x in (query, key, value))
         out = scaled_dot_product_attention(
-            q, k, v, attn_mask=mask, is_causal=mask is None, enable_gqa=query.is_cpu
+            q, k, v, attn_mask=mask, is_causal=causal, enable_gqa=query.is_cpu
         )
     return out.transpose(1, 2).to(value.dtype)
 
@@ -100,7 +102,8 @@ class BlockAttention:
             if span.root == span.start + span.shift:
                 slots = slice(span.root, span.fork + span.shift)
                 trunk = query[None, span.start : span.fork], key[None, slots], value[None, slots]
-                outs.append(_attend(*trunk, mask=None)[0])
+                causal = self.pack.sight.last[span.start] == span.root
+                outs.append(_attend(*trunk, causal=bool(causal))[0])
             for block in blocks:
                 if torch.is_grad_enabled() and block.keys.shape[1] > _KEPT_KEYS:
                     outs.append(checkpoint(block.attend, query, key, value, use_reentrant=False))
@@ -124,7 +127,7 @@ class BlockAttention:
             for low in range(first, span.end, _BRANCH_TOKENS):
                 high = min(low + _BRANCH_TOKENS, span.end)
                 shared = sight.fork[high - 1]
-                own = np.arange(max(shared, sight.start[low]), high + span.shift)
+                own = np.arange(max(shared, sight.start[low]), sight.last[high - 1] + 1)
                 keys = np.concatenate([np.arange(span.root, shared), own])
                 blocks.append(Block(self.pack, np.arange(low, high)[None], keys[None], self.device))
             result.append(blocks)

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rlcd.backbones.causal.families import FAMILIES, read_config
+from rlcd.backbones.causal.families import FAMILIES, WITH_VISION, read_config
 from rlcd.backbones.files import load_tokenizer, weights_folder
 from rlcd.backbones.protocol import Backend, Costs, Trainable
 from rlcd.errors import InputError, ModelError
@@ -18,6 +18,7 @@ from rlcd.model.folder import ADAPTER, Folder
 from rlcd.model.heads import Heads
 from rlcd.model.manifest import Manifest
 from rlcd.model.prompt import Frame, Renderer
+from rlcd.model.published import read_published
 
 _WEIGHTS: dict[str, Any] = {"lora": "adapter", "qlora": "qlora", "full": "full"}
 
@@ -26,7 +27,7 @@ class CausalBackbone:
     """Implements `Backbone` for the families in `families.py`."""
 
     open_questions, starts_from_probe = frozenset({"noul", "choice", "score"}), False
-    families: ClassVar[Mapping[str, str]] = FAMILIES | {"qwen3_5": "Qwen3.5"}
+    families: ClassVar[Mapping[str, str]] = FAMILIES | WITH_VISION
     fixed: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, folder: Folder) -> None:
@@ -35,7 +36,8 @@ class CausalBackbone:
     @staticmethod
     def frame(path: Path) -> Frame:
         read_config(path)
-        return Frame.of(load_tokenizer(path))
+        published, tokenizer = read_published(path), load_tokenizer(path)
+        return published.frame(tokenizer) if published else Frame.of(tokenizer)
 
     @cached_property
     def renderer(self) -> Renderer:
@@ -49,7 +51,8 @@ class CausalBackbone:
         return CausalCosts(read_config(weights_folder(self.folder)))
 
     def defaults(self, rows: int) -> dict[str, Any]:
-        return {}
+        # A published model knows its answer codes already.
+        return {"hint_weight": 0.0} if self.folder.manifest.frame.published else {}
 
     def adapter(self) -> tuple[str, int] | None:
         if self._weights not in ("adapter", "qlora"):

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcd.errors import ModelError
+from rlcd.model.published import READOUT
 
 FAMILIES = {
     "llama": "Llama",
@@ -11,7 +12,10 @@ FAMILIES = {
     "qwen3": "Qwen3",
     "qwen3_moe": "Qwen3-MoE",
     "qwen3_5_text": "Qwen3.5",
+    "qwen3_5_moe_text": "Qwen3.5-MoE",
 }
+WITH_VISION = {"qwen3_5": "Qwen3.5", "qwen3_5_moe": "Qwen3.5-MoE"}
+"""Checkpoints that hold one of the families as their text part."""
 
 
 def read_config(folder: Path) -> Any:
@@ -23,12 +27,14 @@ def read_config(folder: Path) -> Any:
         stated = PreTrainedConfig.get_config_dict(folder)[0]
     except (OSError, ValueError) as error:
         raise ModelError(f"{folder}: cannot read the model's configuration: {error}") from None
-    if config.model_type == "qwen3_5":
+    if config.model_type in WITH_VISION:
         config = config.get_text_config()
         # These describe the whole checkpoint, and are stated beside its text part.
         for name in stated.keys() & {"tie_word_embeddings", "quantization_config"}:
             if stated[name] is not None:
                 setattr(config, name, stated[name])
+    if (folder / READOUT).exists():  # A bare backbone has no language-model head to load.
+        config.tie_word_embeddings = True
     if config.model_type not in FAMILIES:
         raise ModelError(
             f"{folder}: models of type {config.model_type!r} are not supported. "
@@ -60,6 +66,11 @@ def layer_types(config: Any) -> list[str]:
 def is_hybrid(config: Any) -> bool:
     """Say whether some layers carry a running state in place of keys and values."""
     return "linear_attention" in layer_types(config)
+
+
+def is_mixture(config: Any) -> bool:
+    """Say whether its layers send each token to a few of many experts."""
+    return bool(getattr(config, "num_experts", 0))
 
 
 def head_dim(config: Any) -> int:

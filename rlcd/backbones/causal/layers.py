@@ -11,6 +11,7 @@ from logging import getLogger
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
@@ -18,7 +19,7 @@ from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 from rlcd.backbones.causal.delta_rule import without_fla
-from rlcd.backbones.causal.families import read_config
+from rlcd.backbones.causal.families import is_hybrid, read_config
 from rlcd.errors import ModelError
 from rlcd.model.forest import Tree
 
@@ -108,7 +109,13 @@ def text_model(model: Any) -> Any:
 def plain_hidden(model: Any, trees: Sequence[Tree]) -> Tensor:
     """Give [branches, hidden] from one ordinary pass per branch: what fast paths must equal."""
     text = text_model(model)
-    paths = [[*tree.trunk, *branch] for tree in trees for branch in tree.branches]
-    passes = (text(torch.tensor([path], device=text.device), use_cache=False) for path in paths)
+
+    def last(path: list[int], seen: np.ndarray | None) -> Tensor:
+        mask: Any = None if seen is None else torch.from_numpy(seen)[None, None].to(text.device)
+        if seen is not None and is_hybrid(text.config):  # Its linear layers stay causal.
+            mask = {"full_attention": mask, "linear_attention": None}
+        tokens = torch.tensor([path], device=text.device)
+        return text(tokens, attention_mask=mask, use_cache=False).last_hidden_state[0, -1]
+
     with without_fla(text.device):
-        return torch.stack([each.last_hidden_state[0, -1] for each in passes])
+        return torch.stack([last(*path) for tree in trees for path in tree.paths()])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcd.backbones.causal.families import is_mixture
 from rlcd.backbones.selfcheck import errors_of
 from rlcd.model.forest import Tree
 from rlcd.model.prompt import Renderer
@@ -18,8 +19,8 @@ def probe_trees(renderer: Renderer) -> list[Tree]:
     learned = renderer.frame.learned
     asked = renderer.branches(Noul("Is it late?"))[0].tokens
     return [
-        Tree(renderer.trunk("My parcel has not come."), [asked, learned]),
-        Tree(renderer.trunk({"sum": 42}), [learned]),
+        Tree(renderer.trunk("My parcel has not come."), [asked, learned]).unmarked(),
+        Tree(renderer.trunk({"sum": 42}), [learned]).unmarked(),
     ]
 
 
@@ -35,7 +36,7 @@ def crowd_trees(probes: Sequence[Tree]) -> list[Tree]:
 
     def tree(*lengths: int) -> Tree:
         trunk, *branches = (random.choice(words, length).tolist() for length in lengths)
-        return Tree(trunk, branches)
+        return Tree(trunk, branches, bidirectional=probes[0].bidirectional)
 
     return [tree(300, 70, 1, 5), *(tree(1 + n % 11, 1 + n % 3) for n in range(_SMALL_TREES))]
 
@@ -50,6 +51,6 @@ def mismatch(got: np.ndarray, expected: np.ndarray, config: Any, precision: str)
     median, worst = float(np.median(errors)), float(errors.max())
     if precision == "fp32" or worst == np.inf:
         return worst
-    if config.model_type == "qwen3_moe":
+    if is_mixture(config):
         return median
     return max(median, worst / 2) if len(errors) > _SMALL_TREES else worst

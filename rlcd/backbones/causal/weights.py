@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from rlcd.backbones.causal.layers import attach_adapter, load_backbone
 from rlcd.backbones.files import weights_folder
@@ -13,6 +16,8 @@ from rlcd.errors import ModelError
 from rlcd.model.folder import ADAPTER, Folder
 from rlcd.model.heads import CODE_ROWS, Heads
 from rlcd.model.prompt import Frame
+from rlcd.model.published import READOUT
+from rlcd.schema.questions import MAX_OPTIONS
 
 
 def four_bit(dtype: torch.dtype) -> Any:
@@ -25,7 +30,7 @@ def four_bit(dtype: torch.dtype) -> Any:
         bnb_4bit_compute_dtype=dtype,
         bnb_4bit_quant_storage=dtype,  # FSDP shards floating-point storage only.
         # Keys and values are about a twentieth of the weights, and cause a third of the error.
-        llm_int8_skip_modules=["k_proj", "v_proj", "lm_head"],
+        llm_int8_skip_modules=["k_proj", "v_proj", "shared_expert_gate", "lm_head"],
     )
 
 
@@ -46,7 +51,12 @@ def load_weights(
         )
     quantization = four_bit(dtype) if quantise or manifest.weights == "qlora" else None
     model = load_backbone(weights_folder(folder), dtype, device, quantization)
-    heads = folder.heads() if folder.has_heads else code_heads(model, manifest.frame)
+    if folder.has_heads:
+        heads = folder.heads()
+    elif manifest.frame.published:
+        heads = _readout_heads(folder.path / READOUT, model.config.hidden_size)
+    else:
+        heads = code_heads(model, manifest.frame)
     if manifest.weights in ("adapter", "qlora"):
         model = attach_adapter(model, folder.path / ADAPTER, trainable)
     return model, heads
@@ -56,6 +66,19 @@ def code_heads(model: Any, frame: Frame) -> Heads:
     """Give an untrained base's heads: its language-model head's rows for the answer codes."""
     codes = model.get_output_embeddings().weight.detach()[frame.code_tokens]
     return Heads(codes.float().cpu().numpy(), np.zeros(CODE_ROWS, np.float32))
+
+
+def _readout_heads(path: Path, width: int) -> Heads:
+    """Give a published model's heads. It answers a noul with the first two codes."""
+    try:
+        tensors = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"{path}: cannot load the read-out: {error}") from None
+    found = {name: list(tensor.shape) for name, tensor in tensors.items()}
+    if found != (expected := {"weight": [MAX_OPTIONS, width]}):
+        raise ModelError(f"{path}: expected the tensor {expected}, not {found}.")
+    codes = tensors["weight"].float().numpy()
+    return Heads(np.concatenate([codes, codes[:2]]), np.zeros(CODE_ROWS, np.float32))
 
 
 def merge(model: Any) -> Any:

@@ -16,12 +16,12 @@ _BLOCK_TOKENS = 512
 class _Block(NamedTuple):
     """Queries [B, Q] of the pack, key slots [B, K], and which of those each query sees.
 
-    A run of one trunk sees a plain range of slots causally, so it needs no copy and no mask.
+    A run of one trunk sees a plain range of slots, causally or whole. It needs no copy and no mask.
     """
 
     queries: mx.array
     keys: mx.array | slice
-    mask: mx.array | str
+    mask: mx.array | str | None
 
 
 class Attention:
@@ -35,7 +35,8 @@ class Attention:
         for queries, keys in _divide(pack):
             rows.append(queries.ravel())
             if isinstance(keys, slice):
-                self._blocks.append(_Block(mx.array(queries), keys, "causal"))
+                whole = pack.sight.last[queries[0, 0]] + 1 == keys.stop
+                self._blocks.append(_Block(mx.array(queries), keys, None if whole else "causal"))
             else:
                 self._blocks.append(_masked(pack, queries, keys))
         self._order = mx.array(np.unique(np.concatenate(rows), return_index=True)[1])
@@ -87,6 +88,7 @@ def _attend(block: _Block, query: mx.array, slots: mx.array, scale: float) -> mx
 def _divide(pack: Pack) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:
     """Give each block's queries and key slots."""
     groups: dict[int, list[Span]] = defaultdict(list)
+    _, _, starts, lasts = pack.sight
     for span in pack.spans:
         slots = span.end + span.shift - span.root
         if size := next((size for size in _SMALL_SIZES if slots <= size), None):
@@ -94,12 +96,10 @@ def _divide(pack: Pack) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:
             continue
         for low in range(span.start, span.fork, _BLOCK_TOKENS):
             high = min(low + _BLOCK_TOKENS, span.fork)
-            yield np.arange(low, high)[None], slice(span.root, high + span.shift)
+            yield np.arange(low, high)[None], slice(span.root, int(lasts[high - 1]) + 1)
         for low in range(span.fork, span.end, _BLOCK_TOKENS):
             high = min(low + _BLOCK_TOKENS, span.end)
-            keys = np.r_[
-                span.root : span.fork + span.shift, pack.sight.start[low] : high + span.shift
-            ]
+            keys = np.r_[span.root : span.fork + span.shift, starts[low] : lasts[high - 1] + 1]
             yield np.arange(low, high)[None], keys[None]
     for spans in groups.values():
         start, _, end, root, shift = np.array(spans).T[..., None]
@@ -109,10 +109,10 @@ def _divide(pack: Pack) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:
 
 
 def _masked(pack: Pack, queries: np.ndarray, keys: np.ndarray) -> _Block:
-    _, fork, start, slot = (row[queries][..., None] for row in pack.sight)
+    _, fork, start, last = (row[queries][..., None] for row in pack.sight)
     each = keys[:, None]
-    seen = (each <= slot) & ((each < fork) | (each >= start))
+    seen = (each <= last) & ((each < fork) | (each >= start))
     # A masked key still meets a zero weight, so it must be one of this tree's: another tree's
     # infinity would turn the sum into NaN.
-    own = np.minimum(keys, slot[:, -1])
+    own = np.minimum(keys, last[:, -1])
     return _Block(mx.array(queries), mx.array(own), mx.array(seen[:, None]))

@@ -8,7 +8,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from rlcd.backbones.causal.families import read_config
+from rlcd.backbones.causal.families import is_mixture, read_config
 from rlcd.backbones.causal.mlx.attention import Attention
 from rlcd.backbones.causal.mlx.cpu import on_cpu
 from rlcd.backbones.causal.mlx.layers import DTYPES, convert_layers, read_layers
@@ -135,11 +135,7 @@ def _choose_precision(folder: Folder, name: str) -> str:
         return "fp32" if on_cpu() else "bf16"
     if name not in DTYPES:
         raise InputError(f"Precision {name!r} is not one of auto, {', '.join(DTYPES)}.")
-    if (
-        name != "fp32"
-        and on_cpu()
-        and read_config(weights_folder(folder)).model_type == "qwen3_moe"
-    ):
+    if name != "fp32" and on_cpu() and is_mixture(read_config(weights_folder(folder))):
         raise InputError("On a CPU, MLX runs experts in fp32 only. Set the precision to auto.")
     return name
 

@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
-from mlx_lm.models import llama, qwen2, qwen3, qwen3_5, qwen3_moe
+from mlx_lm.models import llama, qwen2, qwen3, qwen3_5, qwen3_5_moe, qwen3_moe
 from mlx_lm.models.rope_utils import initialize_rope
 from transformers.utils import SAFE_WEIGHTS_NAME
 
@@ -24,6 +24,7 @@ _FAMILIES = {
     "qwen3": qwen3,
     "qwen3_moe": qwen3_moe,
     "qwen3_5": qwen3_5,
+    "qwen3_5_moe": qwen3_5_moe,
 }
 _GROUP_SIZE = 64
 
@@ -48,7 +49,8 @@ def write_quantised(
     """Write torch's tensors in `bits`, and give the settings that the configuration must hold."""
 
     def suits(name: str, module: Any) -> bool:
-        router = name.endswith("mlp.gate")  # Rounding here would send tokens to other experts.
+        # Rounding here would send tokens to other experts.
+        router = name.endswith(("mlp.gate", "shared_expert_gate"))
         able = hasattr(module, "to_quantized") and module.weight.shape[-1] % _GROUP_SIZE == 0
         return able and not router
 
@@ -60,8 +62,17 @@ def write_quantised(
 
 def plain_hidden(text: Any, trees: Sequence[Tree]) -> np.ndarray:
     """Give [branches, hidden] from one ordinary mlx-lm pass per branch."""
-    paths = [[*tree.trunk, *branch] for tree in trees for branch in tree.branches]
-    return np.stack([np.array(text(mx.array([path]))[0, -1].astype(mx.float32)) for path in paths])
+
+    def last(path: list[int], seen: np.ndarray | None) -> mx.array:
+        if seen is None:
+            return text(mx.array([path]))[0, -1]
+        x = text.embed_tokens(mx.array([path]))  # Its models take no mask, but their layers do.
+        for layer in text.layers:
+            x = layer(x, None if "linear_attn" in layer else mx.array(seen))
+        return text.norm(x)[0, -1]
+
+    states = (last(*path) for tree in trees for path in tree.paths())
+    return np.stack([np.array(state.astype(mx.float32)) for state in states])
 
 
 def _convert(config: dict[str, Any], tensors: dict[str, Any], dtype: mx.Dtype | None) -> Any:

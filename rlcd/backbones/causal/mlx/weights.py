@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.utils import SAFE_WEIGHTS_NAME
 
-from rlcd.backbones.causal.families import head_dim, is_hybrid, layer_types
+from rlcd.backbones.causal.families import head_dim, is_hybrid, is_mixture, layer_types
 from rlcd.backbones.causal.layers import plain_hidden, text_model
 from rlcd.errors import ModelError
 from rlcd.model.forest import Tree
@@ -49,11 +49,11 @@ def mlx_config(config: Any) -> dict[str, Any]:
     for name in ("_name_or_path", "architectures", "quantization_config"):
         fields.pop(name, None)
     fields["head_dim"] = head_dim(config)
+    if is_mixture(config):
+        fields["num_experts"] = config.num_experts
     if is_hybrid(config):
         fields["full_attention_interval"] = layer_types(config).index("full_attention") + 1
-        return {"model_type": "qwen3_5", "text_config": fields}
-    if config.model_type == "qwen3_moe":
-        fields["num_experts"] = config.num_experts
+        return {"model_type": config.model_type.removesuffix("_text"), "text_config": fields}
     rope = config.rope_parameters
     return fields | {"rope_theta": rope["rope_theta"], "rope_scaling": rope}
 

@@ -58,7 +58,7 @@ class CpuAttention(BlockAttention):
             runs = []
             for low in range(span.start, span.end, _QUERY_TOKENS):
                 high = min(low + _QUERY_TOKENS, span.end)
-                first, last = int(sight.start[low]), high + span.shift
+                first, last = int(sight.start[low]), int(sight.last[high - 1]) + 1
                 tables = np.arange(low, high)[None], np.arange(first, last)[None]
                 mask = Block(self.pack, *tables, self.device).mask(self._dtype)[0, 0]
                 mask = mask.repeat_interleave(self._group, 0)

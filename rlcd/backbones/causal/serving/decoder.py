@@ -94,7 +94,7 @@ class Decoder:
 
     def __init__(self, config: Any, weights: Weights, dtype: torch.dtype) -> None:
         self.config, self.dtype, self._weights = config, dtype, weights
-        self.gated = config.model_type == "qwen3_5_text"
+        self.gated = config.model_type.startswith("qwen3_5")
         self.head_dim = head_dim(config)
         self.embedding = self._tensor("embed_tokens.weight").to(dtype)
         self.device = self.embedding.device
@@ -181,16 +181,14 @@ class Decoder:
     def _feed(self, name: str) -> Callable[[Kernels, Tensor], Tensor]:
         weights, config = self._weights, self.config
         if (router := weights.tensor(f"{name}.gate.weight")) is None:
-            gate_up = weights.linear(f"{name}.gate_proj", f"{name}.up_proj")
-            down = weights.linear(f"{name}.down_proj")
-            return lambda kernels, x: kernels.feed_forward(x, gate_up, down)
+            return self._dense_feed(name)
         stacks = (weights.experts(f"{name}.experts.{part}_proj") for part in ("gate_up", "down"))
         experts = list(zip(*stacks, strict=True))
 
         def mixture(kernels: Kernels, x: Tensor) -> Tensor:
             scores = linear(x, router.to(x.dtype)).softmax(-1, dtype=torch.float32)
             shares, chosen = scores.topk(config.num_experts_per_tok)
-            if config.norm_topk_prob:
+            if getattr(config, "norm_topk_prob", True):  # Qwen3.5 has no such choice.
                 shares /= shares.sum(-1, keepdim=True)
             order = chosen.flatten().argsort()
             counts = chosen.flatten().bincount(minlength=len(experts)).tolist()
@@ -199,7 +197,17 @@ class Decoder:
             out = out[order.argsort()].unflatten(0, chosen.shape)
             return (out * shares[..., None].to(x.dtype)).sum(1)
 
-        return mixture
+        if (gate := weights.tensor(f"{name}.shared_expert_gate.weight")) is None:
+            return mixture
+        shared = self._dense_feed(f"{name}.shared_expert")
+        return lambda kernels, x: torch.addcmul(
+            mixture(kernels, x), shared(kernels, x), linear(x, gate.to(x.dtype)).sigmoid()
+        )
+
+    def _dense_feed(self, name: str) -> Callable[[Kernels, Tensor], Tensor]:
+        gate_up = self._weights.linear(f"{name}.gate_proj", f"{name}.up_proj")
+        down = self._weights.linear(f"{name}.down_proj")
+        return lambda kernels, x: kernels.feed_forward(x, gate_up, down)
 
 
 def _rotary_tables(config: Any) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ class TorchKernels:
 
     def load(self, pack: Pack) -> None:
         decoder = self._decoder
-        rows = pack.tokens, pack.reads, pack.positions, pack.sight.slot
+        rows = pack.tokens, pack.reads, pack.positions, pack.own_slots
         self.tokens, self.reads, positions, self._slots = (
             torch.from_numpy(row).to(decoder.device) for row in rows
         )

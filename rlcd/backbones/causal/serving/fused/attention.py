@@ -77,14 +77,14 @@ def _absorb(
     MASKED: constexpr,
 ) -> tuple[tensor, tensor, tensor]:
     """Add slots `low:high` to a running softmax: its weighted sum, its mass and its peak."""
-    root, fork, start, slot = sight
+    root, fork, start, last = sight
     for first in range(low, high, KEYS):
         slots = first + tl.arange(0, KEYS)
         at = keys + slots[:, None] * 2 * KEY_HEADS * DIM + tl.arange(0, DIM)[None]
         if MASKED:
             real, j = slots[:, None] < high, slots[None]
             key, value = tl.load(at, real, 0.0), tl.load(at + KEY_HEADS * DIM, real, 0.0)
-            seen = (j < high) & (j >= root) & (j <= slot) & ((j < fork) | (j >= start))
+            seen = (j < high) & (j >= root) & (j <= last) & ((j < fork) | (j >= start))
             scores = tl.where(seen, tl.dot(query, tl.trans(key)) * SCALE, float("-inf"))
         else:
             key, value = tl.load(at), tl.load(at + KEY_HEADS * DIM)
@@ -104,7 +104,7 @@ def attend(
     roots: tensor,
     forks: tensor,
     starts: tensor,
-    slots: tensor,
+    lasts: tensor,
     count: tensor,
     SCALE: constexpr,
     HEADS: constexpr,
@@ -120,7 +120,7 @@ def attend(
     wanted = (tile * ROWS + tl.arange(0, ROWS))[:, None]
     rows, dims = tl.minimum(wanted, count - 1), tl.arange(0, DIM)[None]
     root, fork = tl.load(roots + rows), tl.load(forks + rows)
-    start, slot = tl.load(starts + rows), tl.load(slots + rows)
+    start, last = tl.load(starts + rows), tl.load(lasts + rows)
     at = queries + (rows * HEADS + head) * DIM + dims
     query, keys = tl.load(at), store + head // (HEADS // KEY_HEADS) * DIM
 
@@ -133,10 +133,10 @@ def attend(
         tl.zeros((ROWS,), tl.float32),
         tl.full((ROWS,), -1e30, tl.float32),
     )
-    sight = root, fork, start, slot
+    sight = root, fork, start, last
     sums = _absorb(*sums, query, keys, first, common, sight, SCALE, KEY_HEADS, DIM, KEYS, False)
     sums = _absorb(*sums, query, keys, common, trunks_end, sight, SCALE, KEY_HEADS, DIM, KEYS, True)
-    end = tl.max(slot) + 1
+    end = tl.max(last) + 1
     sums = _absorb(*sums, query, keys, branches, end, sight, SCALE, KEY_HEADS, DIM, KEYS, True)
     out = sums[0] / sums[1][:, None]
     if GATED:

@@ -16,7 +16,7 @@ from rlcd.backbones.causal.serving.decoder import Attention, Decoder, Delta, Mem
 from rlcd.backbones.causal.serving.fused import attention, delta, pointwise
 from rlcd.backbones.causal.serving.static import Capacity
 from rlcd.backbones.dense import Linear
-from rlcd.model.forest import Pack, Segment
+from rlcd.model.forest import Pack, Segment, Sight
 
 _ROWS = 16
 
@@ -27,7 +27,7 @@ class TritonKernels:
     def __init__(self, decoder: Decoder, capacity: Capacity) -> None:
         self._decoder, self._config = decoder, decoder.config
         tokens, branches, trees = capacity
-        sizes = dict.fromkeys(("tokens", "positions", "root", "fork", "start", "slot"), tokens)
+        sizes = dict.fromkeys(("tokens", "positions", "slot", *Sight._fields), tokens)
         sizes["reads"] = branches
         if is_hybrid(self._config):
             self._width = self._config.linear_conv_kernel_dim - 1
@@ -51,7 +51,7 @@ class TritonKernels:
 
     def load(self, pack: Pack) -> None:
         tables = {"tokens": pack.tokens, "positions": pack.positions, "reads": pack.reads}
-        tables |= pack.sight._asdict()
+        tables |= pack.sight._asdict() | {"slot": pack.own_slots}
         if is_hybrid(self._config):
             tables["before"], tables["tails"] = pack.history(self._width)
             chunks: list[tuple[int, int]] = []
@@ -89,16 +89,7 @@ class TritonKernels:
         rows = 128 if self._roomy and count > 512 else 64
         keys = 64 if self._roomy or dim <= 64 else 32
         attention.attend[heads, cdiv(count, rows)](
-            *(
-                x,
-                out,
-                store,
-                tables["root"],
-                tables["fork"],
-                tables["start"],
-                tables["slot"],
-                count,
-            ),
+            *(x, out, store, *(tables[name] for name in Sight._fields), count),
             *(dim**-0.5 / math.log(2), heads, key_heads, dim, decoder.gated, rows, keys),
             num_warps=rows // 16,
             num_stages=(3 if dim <= 128 else 2) if self._roomy else (2 if dim <= 128 else 1),
