@@ -10,6 +10,7 @@ import numpy as np
 
 from rlcd.backbones.causal.weights import load_weights
 from rlcd.backbones.device import DTYPES, keep_freed_memory
+from rlcd.backbones.protocol import Adaptation
 from rlcd.bench.device_check import random_policy, stepper
 from rlcd.bench.timing import take_turns
 from rlcd.training.planning import make_plan
@@ -29,7 +30,11 @@ tree = plan.batches.item(example, random)
 apart = [[plan.batches.item(replace(example, labels=(one,)), random)] for one in example.labels]
 
 dtype = DTYPES[plan.settings.precision]
-step = stepper(random_policy(load_weights(plan.start, dtype, plan.device)[0], dtype))
+step = stepper(
+    random_policy(
+        load_weights(plan.start, dtype, plan.device)[0], plan.settings.precision, Adaptation()
+    )
+)
 step([[tree]])  # The first step also pays for its memory.
 seconds = take_turns({"tree": lambda: step([[tree]]), "apart": lambda: step(apart)}, 1)
 print(

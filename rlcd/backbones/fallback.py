@@ -54,6 +54,20 @@ def agrees(
         return passes(name, error, 0.05, "Using plain torch, which is slower.")
 
 
+def step_error(fast: Callable[[], Any], plain: Callable[[], Any], weights: Sequence[Any]) -> float:
+    """Give the relative error of a pass's output or of all its weights' gradients, if larger."""
+    import torch
+
+    def results(function: Callable[[], Any]) -> list[torch.Tensor]:
+        out = function()
+        pull = samples(out.device, out.dtype, out.shape)[0] / 64  # Larger ones overflow in fp16.
+        gradients = torch.autograd.grad(out, weights, pull)
+        return [out.detach().float(), torch.cat([each.flatten() for each in gradients])]
+
+    pairs = zip(results(plain), results(fast), strict=True)
+    return torch.stack([(got - right).norm() / right.norm() for right, got in pairs]).max().item()
+
+
 def samples(device: Any, dtype: Any, *shapes: Sequence[int]) -> list[Any]:
     """Give random tensors, without disturbing the generator that a run has seeded."""
     import torch

@@ -1,6 +1,6 @@
 """What rlcd asks of a base model. `registry.py` lists the backbones that implement it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -61,17 +61,34 @@ class Backend(Protocol):
         """Do now whatever would make the first requests slow."""
 
 
+class Adaptation(NamedTuple):
+    """Which weights learn, and how their steps run. The fields follow the recipe's keys."""
+
+    rank: int = 16
+    frozen_share: float = 0.0
+    checkpointing: bool = False
+    compiled: bool = False
+    static: bool = False
+    sharded: bool = False
+
+
 class Trainable(Protocol):
     """The trainable pass. `module` is a torch module, and `heads` are the starting model's."""
 
     module: Any
     heads: Heads
 
-    def adapt(self, rank: int, checkpointing: bool, compiled: bool) -> None:
+    def adapt(self, how: Adaptation) -> None:
         """Give `module` the weights that are to learn. A second call changes nothing."""
 
+    def expect(self, trees: Sequence[Tree]) -> None:
+        """Hear which trees will come again and again, and do now any work that they can share."""
+
     def hidden(self, pack: Pack, depth: float | None = None) -> tuple["Tensor", "Tensor | None"]:
-        """Give [branches, hidden]; with a `depth`, also [tokens, hidden] that far up the layers."""
+        """Give [branches, hidden]; with a `depth`, also [tokens, hidden] that far up the layers.
+
+        A pass with gradients must have its backward pass before the next one.
+        """
 
     def word_vectors(self, texts: Sequence[Tokens]) -> np.ndarray:
         """Give the direction [texts, hidden] in which a state lies if each text describes it."""
@@ -81,9 +98,13 @@ class Trainable(Protocol):
 
 
 class Costs(Protocol):
-    """What training a backbone takes. `width` is the size of its hidden states."""
+    """What training a backbone takes. `width` is the size of its hidden states.
+
+    `recordable` lists the methods whose steps can be replayed from graphs.
+    """
 
     width: int
+    recordable: Collection[str]
 
     def memory(
         self, method: str, precision: str, tokens: int, checkpointing: bool, shards: int = 1

@@ -15,7 +15,7 @@ from rlcd.backbones.causal.selfcheck import crowd_trees
 from rlcd.backbones.causal.shapes import SHAPES, random_model
 from rlcd.backbones.causal.trainable import CausalTrainable
 from rlcd.backbones.fallback import FALLBACKS
-from rlcd.backbones.protocol import Trainable, Work
+from rlcd.backbones.protocol import Adaptation, Trainable, Work
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.backbones.selfcheck import distance
 from rlcd.bench.random_weights import letter_tokenizer
@@ -44,24 +44,16 @@ def random_items(count: int, trunk: int, branches: Sequence[int]) -> list[Item]:
     return items
 
 
-def random_policy(
-    model: Any,
-    dtype: torch.dtype,
-    method: str = "lora",
-    checkpointing: bool = False,
-    compiled: bool = False,
-) -> Policy:
-    """Make a model trainable as a run would."""
+def random_policy(model: Any, precision: str, how: Adaptation) -> Policy:
+    """Make a model trainable by LoRA, as a run would."""
     codes = np.random.default_rng(0).normal(0, 0.02, (CODE_ROWS, model.config.hidden_size))
-    heads, device = Heads(codes.astype(np.float32), np.zeros(CODE_ROWS, np.float32)), model.device
-    return _policy(CausalTrainable(model, heads, dtype, method), device, checkpointing, compiled)
+    heads = Heads(codes.astype(np.float32), np.zeros(CODE_ROWS, np.float32))
+    return _policy(CausalTrainable(model, heads, precision, "lora"), how)
 
 
-def _policy(
-    trainable: Trainable, device: torch.device, checkpointing: bool = False, compiled: bool = False
-) -> Policy:
-    trainable.adapt(16, checkpointing, compiled)
-    return Policy(trainable, trainable.heads).to(device)
+def _policy(trainable: Trainable, how: Adaptation) -> Policy:
+    trainable.adapt(how)
+    return Policy(trainable, trainable.heads).to(trainable.module.device)
 
 
 def stepper(policy: Policy) -> Callable[[Sequence[Sequence[Item]]], float]:
@@ -103,14 +95,14 @@ def check_device(shape: str, device: torch.device, precision: str) -> dict[str, 
             for pack in (trees, crowd_trees(trees))
         )
 
-    policy, expected = _policy(full, device), plain_hidden(plain, trees)
+    policy, expected = _policy(full, Adaptation()), plain_hidden(plain, trees)
     policy(Batch(items, Objective())).backward()
     (-(expected @ policy.codes[:3].cpu().T).log_softmax(-1)[:, 0].sum()).backward()
     got, wanted = (
         torch.cat([p.grad.flatten().cpu() for p in model.model.layers.parameters()])[None].numpy()
         for model in (policy.backbone, plain)
     )
-    step = stepper(_policy(lora, device))
+    step = stepper(_policy(lora, Adaptation(static=True)))
     losses = [step([items]) for _ in range(4)]
     return {
         "backend": backend.description,

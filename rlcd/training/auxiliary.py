@@ -14,7 +14,7 @@ from rlcd.schema.questions import MAX_OPTIONS
 from rlcd.training.rewards import exact_loss
 
 DEPTH = 0.6
-"""The share of the layers that lie below the hints."""
+"""The share of the layers that learn which lie below the hints."""
 
 _GAIN = 2.0
 _LETTERS = 26

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rlcd.backbones.device import choose_precision, device_memory
+from rlcd.backbones.lanes import SIZES
 from rlcd.backbones.protocol import Backbone
 from rlcd.backbones.registry import backbone_of
 from rlcd.errors import InputError
@@ -18,6 +19,8 @@ from rlcd.training.tokenised import TokenisedExample
 _CPU_TOKENS = 600_000  # About a quarter of an hour on two cores.
 _SMALL_WIDTH = 1024  # A narrower base needs help with its answer codes.
 _PAGE_OPTIONS = 8
+_FROZEN_SHARE = 0.5
+_COMPILED_FLOPS = 5e16  # Several minutes on the fastest cards, which repays a minute of compiling.
 
 
 class Settings(Recipe):
@@ -26,6 +29,7 @@ class Settings(Recipe):
     precision: Precision
     method: Method
     lora_rank: int
+    frozen_share: float
     reward: Reward
     epochs: int
     batch_tokens: int
@@ -40,6 +44,7 @@ class Settings(Recipe):
     disturb_share: float
     gradient_checkpointing: bool
     compile: bool
+    static_steps: bool
 
 
 def default_page(start: Folder) -> int:
@@ -96,10 +101,24 @@ def choose_settings(
     largest = int(max(min(pack_tokens, batch_tokens), longest) * (1 + open_share + disturb_share))
     # Wider layers need smaller steps. These rates were tuned at a hidden size of 576.
     narrowness = min(1.0, 576 / costs.width)
+    # Heads need only the upper layers to learn. Answering by an option's letter needs them all.
+    heads_only = recipe.readout != "open" and not general and all(e.learned for e in examples)
+    checkpointing = recipe.gradient_checkpointing
+    if checkpointing is None:
+        checkpointing = not fits(method, largest, False, 0.3 if cpu else 1.0)
+    recordable = method in costs.recordable and not checkpointing and shards == 1
+    if recipe.static_steps and not recordable:
+        raise InputError(
+            "static_steps goes with an encoder, or with method=lora on a base without experts, "
+            "and with neither gradient_checkpointing nor FSDP. Drop that setting."
+        )
+    card = device.type == "cuda"
+    work = tokens * (recipe.epochs or epochs) * costs.flops_per_token(longest / 2, method)
     chosen: dict[str, Any] = {
         "precision": precision,
         "method": method,
         "lora_rank": rank,
+        "frozen_share": _FROZEN_SHARE if cpu and heads_only else 0.0,
         "reward": "log" if recipe.gradient == "exact" else "brier",
         "epochs": epochs,
         "batch_tokens": batch_tokens,
@@ -112,8 +131,15 @@ def choose_settings(
         "kl_weight": 3.0 if general else 1.0,
         "hint_weight": float(costs.width < _SMALL_WIDTH),
         "disturb_share": disturb_share,
-        "gradient_checkpointing": not fits(method, largest, False, 0.3 if cpu else 1.0),
-        "compile": False,
+        "gradient_checkpointing": checkpointing,
+        "compile": card
+        and recordable
+        and not backbone.starts_from_probe
+        and work > _COMPILED_FLOPS,
+        # Graphs keep their own memory, beside that of the packs that are too large for them.
+        "static_steps": card
+        and recordable
+        and fits(method, largest + 2 * min(largest, SIZES[-1]), False),
     }
     return Settings(**chosen | own | recipe.model_dump(exclude_none=True))
 

@@ -59,6 +59,7 @@ class Settings(Reading, total=False):
 
     method: Method | None
     lora_rank: int | None
+    frozen_share: float | None
     epochs: int | None
     max_steps: int | None
     batch_tokens: int | None
@@ -72,6 +73,7 @@ class Settings(Reading, total=False):
     pack_tokens: int | None
     gradient_checkpointing: bool | None
     compile: bool | None
+    static_steps: bool | None
 
     eval_steps: int | None
     save_steps: int | None

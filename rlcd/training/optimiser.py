@@ -30,22 +30,26 @@ class Optimiser:
         """Add a loss's gradients to those of the step."""
         self._scaler.scale(loss).backward()
 
-    def step(self, number: int) -> dict[str, float]:
-        """Apply and clear the gradients of step `number`, from 1, and give the figures to log."""
+    def step(self, number: int) -> None:
+        """Apply and clear the gradients of step `number`, from 1, and wait for no device."""
         settings, share = self._settings, _schedule(number - 1, self._steps)
         rates = settings.learning_rate * share, settings.head_learning_rate * share
         for group, rate in zip(self._adam.param_groups, rates, strict=True):
             group["lr"] = rate
         self._scaler.unscale_(self._adam)
-        norm = whole(nn.utils.clip_grad_norm_(self.weights.values(), settings.max_grad_norm)).item()
-        finite = math.isfinite(norm)
-        if not finite:
-            self._allow_skip(number)
+        self._norm = whole(nn.utils.clip_grad_norm_(self.weights.values(), settings.max_grad_norm))
         self._scaler.step(self._adam)
         self._scaler.update()
         self._adam.zero_grad()
+
+    def settle(self, number: int) -> dict[str, float]:
+        """Wait for that step, refuse it if it spoilt the weights, and give the figures to log."""
+        norm = self._norm.item()
+        if not (finite := math.isfinite(norm)):
+            self._allow_skip(number)
         self.taken += finite
-        return {"learning_rate": rates[0]} | ({"grad_norm": norm} if finite else {})
+        rate = self._adam.param_groups[0]["lr"]
+        return {"learning_rate": rate} | ({"grad_norm": norm} if finite else {})
 
     def _allow_skip(self, number: int) -> None:
         """Only fp16 may skip a step. That halves its loss scale, which is no cure below 1."""
@@ -54,7 +58,7 @@ class Optimiser:
             raise RlcdError(
                 f"Step {number:,}: the gradients are not finite. Lower learning_rate{remedy}."
             )
-        if self._scaler.get_scale() <= 1 or (number == self._steps and not self.taken):
+        if self._scaler.get_scale() < 1 or (number == self._steps and not self.taken):
             raise RlcdError(
                 f"Step {number:,}: the gradients were not finite in {number - self.taken:,} of "
                 f"{number:,} steps, so fp16 cannot train this model. Set precision=bf16 if the "

@@ -24,9 +24,11 @@ from rlcd.training.tokenised import TokenisedExample
 TRIAL_TOKENS = {"cpu": 30_000, "mps": 100_000, "cuda": 2_000_000}
 """About a quarter of a minute's work on each kind of device."""
 
-_SHOWN = "readout precision method lora_rank reward epochs batch_tokens pack_tokens learning_rate "
-_SHOWN += "head_learning_rate open_share kl_share kl_weight hint_weight disturb_share "
-_SHOWN += "gradient_checkpointing compile"
+_SHOWN = "readout precision method lora_rank frozen_share reward epochs batch_tokens pack_tokens "
+_SHOWN += (
+    "learning_rate head_learning_rate open_share kl_share kl_weight hint_weight disturb_share "
+)
+_SHOWN += "gradient_checkpointing compile static_steps"
 # These change how a run is carried out, but not what it learns.
 _INCIDENTAL = {
     "out",
@@ -36,6 +38,7 @@ _INCIDENTAL = {
     "pack_tokens",
     "gradient_checkpointing",
     "compile",
+    "static_steps",
 }
 _INCIDENTAL |= {"eval_steps", "save_steps", "report_to", "baseline_rows", "max_error", "costs"}
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlcd.backbones.graphs import upload
 from rlcd.backbones.protocol import Trainable
 from rlcd.calibration.metrics import stack
 from rlcd.model.forest import Pack
@@ -85,9 +86,7 @@ class Policy(nn.Module):
         depth = DEPTH if batch.hints else None
         hidden, inner = self._trainable.hidden(batch.pack, depth)
         hidden, codes = hidden.float(), self.codes.float()
-        branch, rows, *targets = (
-            torch.from_numpy(table).to(hidden.device) for table in batch.tables
-        )
+        branch, rows, *targets = (upload(table, hidden.device) for table in batch.tables)
         with torch.autocast(hidden.device.type, enabled=False):
             learned = nn.functional.linear(hidden, self.head_weight.float(), self.head_bias.float())
             table = torch.cat([hidden @ codes.T, learned], -1)
@@ -95,7 +94,7 @@ class Policy(nn.Module):
             loss = _losses(batch, logits, *targets).sum()
             if inner is None:
                 return loss
-            ends, labels = (torch.from_numpy(table).to(hidden.device) for table in batch.hints)
+            ends, labels = (upload(table, hidden.device) for table in batch.hints)
             hints = auxiliary_loss(inner, ends, labels, codes).sum()
             return loss + batch.objective.hint_weight * hints
 

@@ -73,6 +73,7 @@ class Recipe(BaseModel):
 
     method: Method | None = None
     lora_rank: _Count | None = None
+    frozen_share: Annotated[float, Field(ge=0, lt=1)] | None = None
     epochs: _Count | None = None
     max_steps: _Count | None = None
     batch_tokens: _Count | None = None
@@ -86,6 +87,7 @@ class Recipe(BaseModel):
     pack_tokens: _Count | None = None
     gradient_checkpointing: bool | None = None
     compile: bool | None = None
+    static_steps: bool | None = None
 
     eval_steps: _Count | None = None
     save_steps: _Count | None = None

@@ -44,6 +44,11 @@ class TokenisedExample:
     tail: Tokens = ()
 
     @property
+    def learned(self) -> bool:
+        """Whether it teaches any learned head."""
+        return any(asked.rows for asked, *_ in self.labels)
+
+    @property
     def optional_tokens(self) -> int:
         """The tokens that its learned questions would take through the open read-out."""
         return sum(asked.open_tokens for asked, *_ in self.labels if asked.rows)

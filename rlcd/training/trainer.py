@@ -39,6 +39,7 @@ class ForestTrainer:
             settings.reward, samples, settings.kl_weight, settings.hint_weight
         )
         self._held_out = [plan.batches.item(example, random) for example in plan.watched]
+        self._next: dict[int, tuple[list[Batch | None], int]] = {}
 
     def train(self, workspace: Path) -> None:
         """Go from the last checkpoint in `workspace`, or else from the start, to the last step."""
@@ -77,28 +78,27 @@ class ForestTrainer:
     def step(self) -> dict[str, float]:
         """Take the next step, and give the optimiser's figures."""
         progress = self.progress
-        (loss,) = self.processes.sum(self.accumulate(progress.step).item())
+        total = self.accumulate(progress.step)
         progress.step += 1
+        self.optimiser.step(progress.step)
+        if progress.step < self.plan.steps:  # A GPU is still at work on the step.
+            self._prepared(progress.step)
+        (loss,) = self.processes.sum(total.item())
         if not math.isfinite(loss):
             raise RlcdError(
                 f"Step {progress.step:,}: the loss is not finite. "
                 "Lower learning_rate, or set precision=fp32."
             )
         progress.losses.append(loss / self.processes.count)
-        return self.optimiser.step(progress.step)
+        return self.optimiser.settle(progress.step)
 
     def accumulate(self, number: int) -> Tensor:
         """Find the gradient of the mean loss over a whole step's labels, in all processes."""
-        self.model.train()
-        # Any dropout then repeats in a resumed run, with no generator's state to save.
-        random = np.random.default_rng([self.plan.settings.seed, 5, number, self.processes.rank])
-        torch.manual_seed(random.integers(2**63))
-        items = self.plan.batches.step(number)
-        labels = sum(not target.reference for item in items for target in item.targets)
-        packs, total = self._own_packs(items), torch.zeros((), device=self.processes.device)
-        for pack in packs:
-            with nullcontext() if pack is packs[-1] else accumulating(self.model):
-                loss = _loss(self.model, pack, self._objective) * self.processes.count / labels
+        batches, labels = self._prepared(number)
+        total = torch.zeros((), device=self.processes.device)
+        for place, batch in enumerate(batches, 1):
+            with nullcontext() if place == len(batches) else accumulating(self.model):
+                loss = _loss(self.model, batch) * self.processes.count / labels
                 self.optimiser.backward(loss)
             total += loss.detach()
         return total
@@ -106,13 +106,21 @@ class ForestTrainer:
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
         """Give the held-out log loss. Each row goes to just one process."""
-        self.model.eval()
         packs = self._own_packs(self._held_out)
         loss, labels = self.processes.sum(
-            sum(_loss(self.model, pack, Objective()).item() for pack in packs),
+            sum(_loss(self.model, _batch(pack, Objective())).item() for pack in packs),
             sum(len(item.targets) for pack in packs for item in pack),
         )
         return {"eval_loss": loss / labels, "eval_labels": labels}
+
+    def _prepared(self, number: int) -> tuple[list[Batch | None], int]:
+        """Make this process's batches of a step, and count the labels in all processes'."""
+        if number not in self._next:
+            items = self.plan.batches.step(number)
+            labels = sum(not target.reference for item in items for target in item.targets)
+            batches = [_batch(pack, self._objective) for pack in self._own_packs(items)]
+            self._next = {number: (batches, labels)}
+        return self._next[number]
 
     def _entries(self, figures: dict[str, float]) -> list[dict[str, float]]:
         """Give what the step just taken adds to the log."""
@@ -132,9 +140,13 @@ class ForestTrainer:
         return shares[self.processes.rank]
 
 
-def _loss(model: nn.Module, pack: list[Item], objective: Objective) -> Tensor:
-    if pack:
-        return model(Batch(pack, objective))
+def _batch(pack: list[Item], objective: Objective) -> Batch | None:
+    return Batch(pack, objective) if pack else None
+
+
+def _loss(model: nn.Module, batch: Batch | None) -> Tensor:
+    if batch:
+        return model(batch)
     # A rank with nothing to do must still take part in every exchange.
     filler = Item((0,), branches={(0,): 0}, targets=[Target(0, [0, 1], (0.5, 0.5))])
-    return model(Batch([filler], objective)) * 0
+    return model(Batch([filler], Objective())) * 0

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from transformers import set_seed
 
-from rlcd.backbones.protocol import Prefix, PrefixReuse, Trainable, Work
+from rlcd.backbones.protocol import Adaptation, Prefix, PrefixReuse, Trainable, Work
 from rlcd.model import folder
-from rlcd.model.forest import Pack
+from rlcd.model.forest import Pack, Tree
 from rlcd.model.heads import Heads
 from rlcd.model.registry import extend_heads
 from rlcd.sampler.model import Model
@@ -46,7 +46,6 @@ class _TrainablePass:
 
     @torch.no_grad()
     def run(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
-        self._trainable.module.eval()
         hidden, _ = self._trainable.hidden(Pack([each.tree for each in work]))
         return hidden.float().cpu().numpy(), [None] * len(work)
 
@@ -74,7 +73,18 @@ def adapt(plan: Plan, trainable: Trainable) -> None:
     if fsdp_shards() > 1 and settings.method != "qlora":
         trainable.module.cpu()
     set_seed(settings.seed)
-    trainable.adapt(settings.lora_rank, settings.gradient_checkpointing, settings.compile)
+    how = Adaptation(
+        settings.lora_rank,
+        settings.frozen_share,
+        settings.gradient_checkpointing,
+        settings.compile,
+        settings.static_steps,
+        fsdp_shards() > 1,
+    )
+    trainable.adapt(how)
+    if _join(plan).count == 1 and plan.steps > len(plan.batches) / settings.epochs:
+        learned = [plan.manifest.frame.learned]
+        trainable.expect([Tree(each.trunk, learned) for each in plan.examples if each.learned])
 
 
 def save(plan: Plan, trainable: Trainable, tuned: Tuned, path: Path) -> None:

@@ -58,8 +58,10 @@ def test_packed_embeddings_and_gradients_equal_plain_passes(kind, first):
     plain, texts = encoders.model(kind), sequences(40, 2, 9, 9, 3, 64, 21, 60)
     network.pack_layers(packed := copy.deepcopy(plain))
     found = []
-    for model, run in ((plain, network.plain_pooled), (packed, network.packed_pooled)):
-        pooled = run(model, texts, first)
+    for model, pooled in (
+        (plain, network.plain_pooled(plain, texts, first)),
+        (packed, network.packed_pooled(packed, network.Packed(texts, plain.device), first)),
+    ):
         pooled[:, :7].log_softmax(-1)[:, 0].mean().backward()
         found.append((pooled, {name: each.grad for name, each in model.named_parameters()}))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
@@ -72,9 +74,8 @@ def test_no_product_meets_padding_and_no_text_meets_anothers_nan(kind):
     for each in network.layers_of(model).modules():
         if isinstance(each, torch.nn.Linear):
             each.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
-    assert network.packed_pooled(model, texts, False).isfinite().all(1).tolist() == [True] * 3 + [
-        False
-    ]
+    pooled = network.packed_pooled(model, network.Packed(texts, model.device), False)
+    assert pooled.isfinite().all(1).tolist() == [True, True, True, False]
     assert set(rows) == {51}
 
 

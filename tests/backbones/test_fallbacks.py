@@ -11,13 +11,13 @@ from transformers.models.qwen3_5 import modeling_qwen3_5
 
 import rlcd
 from rlcd.backbones import dense
-from rlcd.backbones.causal import delta_rule, flash, forward, fused_layers, layers, trainable
+from rlcd.backbones.causal import delta_rule, flash, fused_layers, layers, layouts, trainable
 from rlcd.backbones.causal.attention import BlockAttention
 from rlcd.backbones.causal.quantised import dequantise, quantise
 from rlcd.backbones.causal.selfcheck import mismatch
 from rlcd.backbones.causal.serving import backend, cpu_attention, linear
 from rlcd.backbones.causal.serving.torch_kernels import TorchKernels
-from rlcd.backbones.protocol import Work
+from rlcd.backbones.protocol import Adaptation, Work
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.backbones.selfcheck import distance
 from rlcd.bench import device_check
@@ -112,8 +112,8 @@ def test_a_wrong_fused_training_pass_gives_way_to_the_plain_one(base, monkeypatc
             return [-out for out in super().attend_large(*inputs)]
 
     monkeypatch.setattr(trainable, "affords_crowd", lambda _: True)
-    monkeypatch.setattr(forward, "has_flash", lambda *_: True)
-    monkeypatch.setattr(forward, "FlashAttention", Faulty)
+    monkeypatch.setattr(trainable, "has_flash", lambda *_: True)
+    monkeypatch.setattr(layouts, "FlashAttention", Faulty)
     loaded = backbone_of(open_model(base())).train(CPU, "fp32", "lora", False)
     assert "The check of the fused pass failed" in capsys.readouterr().err
     assert distance(loaded.hidden(Pack(TREES))[0].detach().numpy(), truth("qwen3")) < 1e-4
@@ -205,7 +205,7 @@ def test_a_model_answers_and_trains_without_torchs_private_functions(base, monke
     assert distance(backbone.serve("cpu", "fp32")[0].run([*map(Work, TREES)])[0], expected) < 1e-4
 
     loaded = backbone.train(CPU, "fp32", "full", False)
-    loaded.adapt(8, False, False)
+    loaded.adapt(Adaptation())
     loaded.hidden(Pack(TREES))[0].sum().backward()
 
     x, (values, scale) = torch.randn(3, 8), quantise(torch.randn(4, 8), 8)

@@ -6,13 +6,16 @@ import pytest
 import torch
 
 from rlcd.backbones.causal import attention
-from rlcd.backbones.causal.forward import checkpoint_layers, forest_hidden, plant_forest
-from rlcd.backbones.causal.fused_layers import fuse_layers
 from rlcd.backbones.causal.layers import plain_hidden
+from rlcd.backbones.causal.layouts import Distinct
+from rlcd.backbones.causal.trainable import CausalTrainable
+from rlcd.backbones.device import DTYPES
+from rlcd.backbones.protocol import Adaptation
 from rlcd.model.forest import Pack, Tree
 from tests import tiny
 
 SHAPES = [(5, 3, 7, 1), (1, 2), (230, 40, 3, 70), (20, 9), (70, 66, 2)]
+PRECISIONS = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def test_a_pack_has_no_padding_and_branches_continue_their_trunk():
@@ -20,6 +23,13 @@ def test_a_pack_has_no_padding_and_branches_continue_their_trunk():
     assert pack.tokens.tolist() == [1, 2, 3, 4, 5, 6, 7]
     assert pack.positions.tolist() == [0, 1, 2, 2, 3, 10, 11]
     assert pack.reads.tolist() == [2, 4, 6]
+
+
+def test_a_token_is_computed_once_for_all_paths_that_start_alike():
+    pack = Pack([Tree([1, 2], [[3, 4], [3, 5]]), Tree([1, 7], [[3]])])
+    kept, stands_for = Distinct.of(pack)
+    assert kept.tolist() == [0, 1, 2, 3, 5, 7, 8]
+    assert stands_for.tolist() == [0, 1, 2, 3, 2, 4, 0, 5, 6]
 
 
 def logits_and_gradients(model, hidden):
@@ -30,15 +40,13 @@ def logits_and_gradients(model, hidden):
 
 def both_ways(family, checkpointing, device="cpu", dtype=torch.float32):
     plain = (tiny.model if dtype == torch.float32 else tiny.steady)(family).to(device).train()
-    fast = copy.deepcopy(plain)
-    plant_forest(fast)
-    fuse_layers(fast)
-    if checkpointing:
-        checkpoint_layers(fast)
+    fast = CausalTrainable(copy.deepcopy(plain), None, PRECISIONS[dtype], "full")
+    fast.adapt(Adaptation(checkpointing=checkpointing))
+    fast.module.requires_grad_(True)
     trees = tiny.trees(*SHAPES)
-    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-        hidden, _ = forest_hidden(fast, Pack(trees), dtype)
-    got = logits_and_gradients(fast, hidden)
+    trees += [Tree(trees[0].trunk[:3] + trees[3].trunk, [trees[0].branches[1][:n] for n in (4, 7)])]
+    trees += [Tree(trees[2].trunk[:30], [trees[2].trunk[30:34]])]  # These two share their starts.
+    got = logits_and_gradients(fast.module, fast.hidden(Pack(trees))[0])
     return got, logits_and_gradients(plain, plain_hidden(plain, trees))
 
 

@@ -5,7 +5,8 @@ import torch
 from torch.nn.functional import cross_entropy, normalize, rms_norm
 
 import rlcd
-from rlcd.backbones.causal.forward import checkpoint_layers, forest_hidden, plant_forest
+from rlcd.backbones.causal.trainable import CausalTrainable
+from rlcd.backbones.protocol import Adaptation
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.model.forest import Pack
 from rlcd.training.auxiliary import auxiliary_loss
@@ -55,10 +56,10 @@ def test_a_batch_points_at_the_lines_of_its_open_choices_and_scores(base, tmp_pa
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_inner_states_and_their_gradients_equal_a_plain_pass(family, checkpointing):
     plain, [tree] = tiny.model(family).train(), tiny.trees((12, 5))
-    plant_forest(fast := copy.deepcopy(plain))
-    if checkpointing:
-        checkpoint_layers(fast)
-    _, got = forest_hidden(fast, Pack([tree]), torch.float32, 0.5)
+    trainable = CausalTrainable(fast := copy.deepcopy(plain), None, "fp32", "full")
+    trainable.adapt(Adaptation(checkpointing=checkpointing))
+    fast.requires_grad_(True)
+    _, got = trainable.hidden(Pack([tree]), 0.5)
     layers = plain.model(
         torch.tensor([[*tree.trunk, *tree.branches[0]]]), output_hidden_states=True
     )

@@ -1,13 +1,9 @@
-import copy
 import itertools
 
 import pytest
 import torch
 
 import rlcd
-from rlcd.backbones.causal.layers import plain_hidden
-from rlcd.backbones.causal.trainable import CausalTrainable, _add_adapter
-from rlcd.model.forest import Pack
 from rlcd.training.rewards import (
     divergence,
     exact_loss,
@@ -15,7 +11,7 @@ from rlcd.training.rewards import (
     sampled_loss,
     verdict_loss,
 )
-from tests import tiny, toy
+from tests import toy
 
 LOGITS = torch.tensor([[0.3, -1.0, 0.8, -torch.inf]], dtype=torch.float64)
 SHARES = torch.tensor([[0.2, 0.5, 0.3, 0.0]], dtype=torch.float64)
@@ -72,22 +68,6 @@ def test_the_verdicts_log_score_rests_at_the_true_probabilities():
     truth = LOGITS.softmax(-1)[0]
     assert mean_verdict_gradient("log", truth, [0.7, 0.1, 0.2]).abs().max() < 1e-9
     assert mean_verdict_gradient("correct", truth, [0.7, 0.1, 0.2]).abs().max() > 0.01
-
-
-def test_fused_lora_layers_give_pefts_gradients(family):
-    plain = _add_adapter(tiny.model(family), 4)
-    for name, weight in plain.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(weight, std=0.05)
-    fused = CausalTrainable(copy.deepcopy(plain), None, torch.float32, "lora")
-    fused.adapt(4, checkpointing=False, compiled=False)
-    trees = tiny.trees((9, 3, 2), (4, 5))
-    plain_hidden(plain, trees)[:, 0].sum().backward()
-    fused.hidden(Pack(trees))[0][:, 0].sum().backward()
-    got, wanted = (
-        [p.grad for p in m.parameters() if p.requires_grad] for m in (fused.module, plain)
-    )
-    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
 
 
 TRUTH = {"red": 0.8, "blue": 0.3}

@@ -1,8 +1,9 @@
 """Estimates of the memory and the arithmetic that training takes."""
 
+from collections.abc import Collection
 from typing import Any
 
-from rlcd.backbones.causal.families import head_dim, layer_types
+from rlcd.backbones.causal.families import head_dim, is_mixture, layer_types
 from rlcd.backbones.causal.shapes import layer_parameters
 from rlcd.backbones.device import GB
 
@@ -13,13 +14,15 @@ class CausalCosts:
     def __init__(self, config: Any) -> None:
         self.config, self.width = config, config.hidden_size
         self.layers, self.active = layer_parameters(config)
+        # Routing waits for the host, and a full model's gradients are too large to copy.
+        self.recordable: Collection[str] = () if is_mixture(config) else ("lora",)
 
     def memory(
         self, method: str, precision: str, tokens: int, checkpointing: bool, shards: int = 1
     ) -> float:
         config, width = self.config, 4 if precision == "fp32" else 2
         embeddings = config.vocab_size * config.hidden_size * (2 - config.tie_word_embeddings)
-        mixture = config.model_type == "qwen3_moe"  # Its experts stay in 16 bits under QLoRA.
+        mixture = is_mixture(config)  # Its experts stay in 16 bits under QLoRA.
         # Full fine-tuning keeps fp32 weights, gradients and two moments, and a 16-bit copy.
         each = {"full": 18, "lora": width + 0.15, "qlora": width if mixture else 0.8}[method]
         weights = self.layers * each + embeddings * (4 if method == "full" else width)

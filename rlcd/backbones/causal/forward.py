@@ -1,80 +1,144 @@
-"""A forest's way through transformers' own layers, which is how a model trains."""
+"""The training pass of every family, over the weights in transformers' own modules.
 
-from types import MethodType
+Keeping the modules lets peft, bitsandbytes, DDP and FSDP work as usual.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface
+from torch.utils.checkpoint import checkpoint
 
-from rlcd.backbones.causal.attention import BlockAttention
-from rlcd.backbones.causal.delta_rule import plain_rule, training_rule
-from rlcd.backbones.causal.families import head_dim, is_hybrid
-from rlcd.backbones.causal.flash import FlashAttention, has_flash
+from rlcd.backbones.causal.fused_layers import Projection, gated, norm, rotate
 from rlcd.backbones.causal.layers import text_model
-from rlcd.backbones.causal.recurrence import Recurrence, forest_forward
-from rlcd.model.forest import Pack
+from rlcd.backbones.causal.layouts import Layout
+from rlcd.backbones.causal.recurrence import gates
+
+# A compiled layer keeps this share of its activations, and redoes norms and gates for the rest.
+_KEPT_SHARE = 0.7
 
 
-class Forest:
-    """How one pack passes through a model's layers: `fused` where a kernel passes its check."""
+class Stack:
+    """A model's layers, which take forests from now on in place of plain sequences.
 
-    def __init__(
-        self, pack: Pack, config: Any, device: torch.device, dtype: torch.dtype, fused: bool
-    ) -> None:
-        flash = fused and has_flash(device, dtype, head_dim(config))
-        kind = FlashAttention if flash else BlockAttention
-        self.attention = torch.compiler.disable(kind(pack, device).__call__)
-        if is_hybrid(config):
-            dims = config.linear_key_head_dim, config.linear_value_head_dim
-            sizes = device, dtype, config.linear_num_value_heads, *dims
-            rule = training_rule(*sizes) if fused else plain_rule
-            self.recurrence = Recurrence(pack, config, device, rule)
-
-
-def _forest_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, forest: Forest, **_: Any
-) -> tuple[Tensor, None]:
-    return forest.attention(*(x[0].transpose(0, 1) for x in (query, key, value)))[None], None
-
-
-AttentionInterface.register("rlcd_forest", _forest_attention)
-
-
-def plant_forest(model: Any) -> None:
-    """Make a model take forests from now on, in place of plain sequences."""
-    text = text_model(model)
-    text.config._attn_implementation = "rlcd_forest"
-    for layer in text.layers:
-        if hasattr(layer, "linear_attn"):
-            layer.linear_attn.forward = MethodType(forest_forward, layer.linear_attn)
-
-
-def checkpoint_layers(model: Any) -> None:
-    """Keep only each layer's input for the backward pass, and compute the rest again."""
-    text = text_model(model)
-    # transformers 5.27 renamed this.
-    enable = getattr(text, "activation_checkpointing_enable", text.gradient_checkpointing_enable)
-    enable({"use_reentrant": False})
-
-
-def forest_hidden(
-    model: Any, pack: Pack, dtype: torch.dtype, depth: float | None = None, fused: bool = True
-) -> tuple[Tensor, Tensor | None]:
-    """Give [branches, hidden] from one pass of a planted model that computes in `dtype`.
-
-    With a `depth`, also give [tokens, hidden] after that share of the layers.
+    `join` suits frozen weights that are neither quantised nor sharded. With `checkpointing`, only
+    each layer's input is kept for the backward pass. The lowest `frozen` layers do not learn.
     """
-    text = text_model(model)
-    tokens, positions, reads = (
-        torch.from_numpy(row).to(text.device) for row in (pack.tokens, pack.positions, pack.reads)
-    )
-    output = text(
-        input_ids=tokens[None],
-        position_ids=positions[None],
-        use_cache=False,
-        output_hidden_states=depth is not None,
-        forest=Forest(pack, text.config, text.device, dtype, fused),
-    )
-    inner = None if depth is None else output.hidden_states[round(depth * len(text.layers))][0]
-    return output.last_hidden_state[0, reads], inner
+
+    def __init__(self, model: Any, join: bool = False, checkpointing: bool = False) -> None:
+        self.text = text_model(model)
+        self._layers = [_Layer(each, join) for each in self.text.layers]
+        for module, layer in zip(self.text.layers, self._layers, strict=True):
+            kept = partial(checkpoint, layer, use_reentrant=False)
+            module.forward = kept if checkpointing else layer
+        learn = [any(p.requires_grad for p in each.parameters()) for each in self.text.layers]
+        self.frozen = learn.index(True) if any(learn) else 0
+
+    def lower(self, layout: Layout) -> Tensor:
+        """Give [tokens, hidden] above the frozen layers."""
+        x = self.text.embed_tokens(layout.tables["tokens"])
+        rotary = self._rotary(x, layout) if self.frozen else ()
+        for layer in self.text.layers[: self.frozen]:
+            x = layer(x, layout, *rotary)
+        return x
+
+    def upper(self, x: Tensor, layout: Layout, depth: float | None = None) -> Tensor:
+        """Go on from `lower` to each branch's last hidden state.
+
+        With a `depth`, these are followed by every token's, that far up the layers that learn.
+        """
+        (*layers, last), rotary = self.text.layers[self.frozen :], self._rotary(x, layout)
+        inner = None if depth is None else min(round(depth * (len(layers) + 1)), len(layers))
+        below = x
+        for number, layer in enumerate(layers, 1):
+            x = layer(x, layout, *rotary)
+            below = x if number == inner else below
+        hidden = norm(self.text.norm, last(x, layout, *rotary, layout.tables["reads"]))
+        return hidden if depth is None else torch.cat([hidden, below])
+
+    def compile(self, on: bool) -> None:
+        """Have torch.compile fuse what lies between the mixers, in passes that need gradients."""
+        for layer in self._layers[self.frozen :]:
+            layer.compiled = on
+
+    def _rotary(self, x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+        cos, sin = self.text.rotary_emb(x, layout.tables["positions"][None])
+        low, high = sin.chunk(2, -1)
+        return cos[0, :, None], torch.cat([-low, high], -1)[0, :, None]
+
+
+class _Layer:
+    """A layer in two halves, on either side of the mixer. Each half takes the tokens one by one."""
+
+    def __init__(self, module: Any, join: bool) -> None:
+        def joined(owner: Any, *names: str) -> Projection:
+            return Projection([getattr(owner, name) for name in names], join)
+
+        self.module, self.compiled = module, False
+        self.recurrent = hasattr(module, "linear_attn")
+        self.mixer = module.linear_attn if self.recurrent else module.self_attn
+        if self.recurrent:
+            self.into = joined(self.mixer, *(f"in_proj_{each}" for each in ("qkv", "z", "a", "b")))
+        else:
+            self.into = joined(self.mixer, "q_proj", "k_proj", "v_proj")
+        self.out = joined(self.mixer, "out_proj" if self.recurrent else "o_proj")
+        self.dense = hasattr(module.mlp, "up_proj")
+        if self.dense:
+            self.gate_up = joined(module.mlp, "gate_proj", "up_proj")
+            self.down = joined(module.mlp, "down_proj")
+
+    def __call__(
+        self, x: Tensor, layout: Layout, cos: Tensor, sin: Tensor, reads: Tensor | None = None
+    ) -> Tensor:
+        """With `reads`, nothing is computed past the mixer for the other tokens."""
+        before, after = (_compiled if self.compiled and torch.is_grad_enabled() else _plain)()
+        gate, *parts = before(self, x, cos, sin)
+        mixed = (layout.recur if self.recurrent else layout.attend)(*parts)
+        if reads is not None:
+            x, mixed, gate = (
+                t if t is None else t.index_select(0, reads) for t in (x, mixed, gate)
+            )
+        return after(self, x, mixed, gate)
+
+
+def _before_mixer(layer: _Layer, x: Tensor, cos: Tensor, sin: Tensor) -> tuple[Any, ...]:
+    """Give the gate on the mixer's output, if it has one, and then the mixer's inputs."""
+    mixer = layer.mixer
+    parts = layer.into(norm(layer.module.input_layernorm, x)).split(layer.into.sizes, -1)
+    if layer.recurrent:
+        mixed, gate, a, b = parts
+        return gate, mixed, mixer.conv1d.weight[:, 0].T, *gates(a, b, mixer.A_log, mixer.dt_bias)
+    query, gate = parts[0].unflatten(1, (mixer.config.num_attention_heads, -1)), None
+    key, value = (each.unflatten(1, (-1, mixer.head_dim)) for each in parts[1:])
+    if query.shape[-1] > mixer.head_dim:  # Qwen3.5
+        query, gate = query.chunk(2, -1)
+    if hasattr(mixer, "q_norm"):
+        query, key = norm(mixer.q_norm, query), norm(mixer.k_norm, key)
+    return gate, rotate(query, cos, sin), rotate(key, cos, sin), value
+
+
+def _after_mixer(layer: _Layer, x: Tensor, mixed: Tensor, gate: Tensor | None) -> Tensor:
+    if gate is not None and layer.recurrent:
+        mixed = layer.mixer.norm(mixed, gate.unflatten(1, mixed.shape[1:]))
+    elif gate is not None:
+        mixed = mixed * gate.sigmoid()
+    x = x + layer.out(mixed.flatten(1))
+    normed = norm(layer.module.post_attention_layernorm, x)
+    if layer.dense:
+        return x + layer.down(gated(*layer.gate_up(normed).chunk(2, -1)))
+    return x + layer.module.mlp(normed[None])[0]
+
+
+def _plain() -> list[Callable[..., Any]]:
+    return [_before_mixer, _after_mixer]
+
+
+@cache
+def _compiled() -> list[Callable[..., Any]]:
+    """All layers share the compiled code, so it is made once."""
+    from torch._functorch import config
+
+    within_budget = config.patch(activation_memory_budget=_KEPT_SHARE)
+    return [within_budget(torch.compile(half, dynamic=True)) for half in _plain()]

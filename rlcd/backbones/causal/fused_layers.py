@@ -3,44 +3,72 @@
 Outside its matrix products, a training step is bound by the traffic of its activations.
 """
 
+from collections.abc import Sequence
 from functools import cache
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, silu
+from torch.nn.functional import linear, rms_norm, silu
 
 from rlcd.backbones.fallback import agrees, samples
 
 
-def fuse_layers(model: Any) -> None:
-    """Swap in the fused forward passes."""
-    for name, module in model.named_modules():
-        if hasattr(module, "lora_A"):
-            module.forward = MethodType(_lora, module)
-        elif type(module).__name__.endswith("RMSNorm"):
-            module.forward = MethodType(_norm, module)
-        elif name.endswith(".mlp") and hasattr(module, "up_proj") and _has_gate():
-            module.forward = MethodType(_feed_forward, module)
+class Projection:
+    """Linear layers that read one input, with their adapters, as one layer.
+
+    With `join`, their frozen weights become parts of a single matrix, in no more memory.
+    """
+
+    def __init__(self, parts: Sequence[Any], join: bool) -> None:
+        self._adapters = [part for part in parts if hasattr(part, "lora_A")]
+        self._bases = bases = [getattr(part, "base_layer", part) for part in parts]
+        self.sizes = [base.out_features for base in bases]
+        self._joined: list[Tensor] = []
+        for name in ("weight", "bias") if join and len(bases) > 1 else ():
+            if (own := [getattr(base, name) for base in bases])[0] is not None:
+                self._joined.append(torch.cat([each.data for each in own]))
+                for each, view in zip(own, self._joined[-1].split(self.sizes), strict=True):
+                    each.data = view
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Give their outputs side by side, from [tokens, inputs]."""
+        out = linear(x, *self._joined) if self._joined else _cat([f(x) for f in self._bases], 1)
+        if not self._adapters:
+            return out
+        down = _cat([each.lora_A["default"].weight for each in self._adapters], 0)
+        ups = [each.lora_B["default"].weight for each in self._adapters]
+        up = (torch.block_diag(*ups) if ups[1:] else ups[0]).to(out.dtype)
+        # bitsandbytes returns a view that may not be changed in place.
+        add = out.addmm_ if type(self._bases[0]) is torch.nn.Linear else out.addmm
+        return add(linear(x, down).to(out.dtype), up.T, alpha=self._adapters[0].scaling["default"])
 
 
-def _lora(layer: Any, x: Tensor) -> Tensor:
-    """The sum happens inside the adapter's product, and `x` is not cast to fp32 and back."""
-    rows = x.flatten(0, -2)
-    out = layer.base_layer(rows)
-    low, up = layer.lora_A["default"](rows), layer.lora_B["default"].weight.T.to(out.dtype)
-    # bitsandbytes returns a view that may not be changed in place.
-    add = out.addmm_ if type(layer.base_layer) is torch.nn.Linear else out.addmm
-    return add(low.to(out.dtype), up, alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
+def _cat(parts: list[Tensor], dim: int) -> Tensor:
+    return torch.cat(parts, dim) if parts[1:] else parts[0]
 
 
-def _norm(layer: Any, x: Tensor) -> Tensor:
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn [tokens, heads, dim] by [tokens, 1, turned dims]. `sin`'s first half is negated."""
+    if (width := cos.shape[-1]) < x.shape[-1]:
+        turned, rest = x.split([width, x.shape[-1] - width], -1)
+        return torch.cat([rotate(turned, cos, sin), rest], -1)
+    return torch.addcmul(x * cos, x.roll(width // 2, -1), sin)
+
+
+def gated(gate: Tensor, up: Tensor) -> Tensor:
+    """Give `silu(gate) * up`."""
+    plain = torch.compiler.is_compiling() or not _has_gate()
+    return silu(gate) * up if plain else _Gate.apply(gate, up)
+
+
+def norm(layer: Any, x: Tensor) -> Tensor:
+    """Apply one of transformers' RMS norms."""
     # Qwen3.5's norms, whose epsilon is called `eps`, store their weights less one.
     centred = hasattr(layer, "eps")
     weight = (layer.weight.float() + 1 if centred else layer.weight).to(x.dtype)
     epsilon = layer.eps if centred else layer.variance_epsilon
-    if x.is_cpu and not weight.requires_grad:
+    if x.is_cpu and not (weight.requires_grad or torch.compiler.is_compiling()):
         return _FrozenNorm.apply(x, weight, epsilon)
     with torch.autocast(x.device.type, enabled=False):
         return rms_norm(x, weight.shape, weight, epsilon)
@@ -50,13 +78,6 @@ def _norm(layer: Any, x: Tensor) -> Tensor:
 def _has_gate() -> bool:
     inputs = samples("cpu", torch.float32, (4, 8), (4, 8))
     return agrees("the fused gate", _Gate.apply, lambda x, up: silu(x) * up, inputs, backward=True)
-
-
-def _feed_forward(layer: Any, x: Tensor) -> Tensor:
-    gate, up = layer.gate_proj(x), layer.up_proj(x)
-    return layer.down_proj(
-        silu(gate) * up if torch.compiler.is_compiling() else _Gate.apply(gate, up)
-    )
 
 
 class _FrozenNorm(torch.autograd.Function):

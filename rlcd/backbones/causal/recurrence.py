@@ -55,38 +55,23 @@ class Recurrence:
         if past is None:
             past = x.new_zeros(*self._tails.shape, x.shape[1])
         rows = torch.cat([past.flatten(0, 1), x])
-        taps = weight.float().contiguous()
-        out = x * taps[-1]
-        for tap, before in zip(taps, self._before.T, strict=False):
-            out = torch.addcmul(out, rows.index_select(0, before), tap)
-        return silu(out).to(x.dtype), rows[self._tails]
+        return convolve(x, rows, self._before, weight), rows[self._tails]
 
-    @torch.compiler.disable
     def scan(
         self, mixed: Tensor, decay: Tensor, beta: Tensor, past: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Apply the gated delta rule. Gives [tokens, heads, dim] and each trunk's final state."""
         config = self.config
-        heads, key_heads = config.linear_num_value_heads, config.linear_num_key_heads
-        key_dim, value_dim = config.linear_key_head_dim, config.linear_value_head_dim
-        sizes = [key_heads * key_dim, key_heads * key_dim, heads * value_dim]
 
         def run(lanes: _Lanes, states: Tensor) -> tuple[Tensor, Tensor]:
             rows = mixed.index_select(0, lanes.rows.flatten()).unflatten(0, lanes.rows.shape)
-            query, key, value = rows.split(sizes, -1)
-            with torch.autocast(mixed.device.type, enabled=False):
-                # With no decay and no write, the filler after a segment leaves its state alone.
-                out, final = self._rule(
-                    query.unflatten(-1, (key_heads, -1)),
-                    key.unflatten(-1, (key_heads, -1)),
-                    value.unflatten(-1, (heads, -1)),
-                    decay[lanes.rows] * lanes.real,
-                    beta[lanes.rows] * lanes.real,
-                    states[lanes.trees],
-                )
+            # With no decay and no write, the filler after a segment leaves its state alone.
+            fade, write = (each[lanes.rows] * lanes.real for each in (decay, beta))
+            out, final = apply_rule(self._rule, config, rows, fade, write, states[lanes.trees])
             return out.flatten(0, 1), final
 
-        shape = self.trees, heads, key_dim, value_dim
+        dims = config.linear_key_head_dim, config.linear_value_head_dim
+        shape = self.trees, config.linear_num_value_heads, *dims
         states = mixed.new_zeros(shape, dtype=torch.float32) if past is None else past
         outs = []
         for lanes in self._trunks:
@@ -121,11 +106,22 @@ def gates(a: Tensor, b: Tensor, a_log: Tensor, dt_bias: Tensor) -> tuple[Tensor,
     return -a_log.float().exp() * softplus(a.float() + dt_bias), b.sigmoid()
 
 
-def forest_forward(layer: Any, hidden_states: Tensor, *, forest: Any, **_: Any) -> Tensor:
-    """Stand in for the `forward` of transformers' linear-attention module."""
-    x, plan = hidden_states[0], forest.recurrence
-    mixed, _tails = plan.convolve(layer.in_proj_qkv(x), layer.conv1d.weight[:, 0].T, None)
-    decay, beta = gates(layer.in_proj_a(x), layer.in_proj_b(x), layer.A_log, layer.dt_bias)
-    out = plan.scan(mixed, decay, beta, None)[0].flatten(0, 1)
-    out = layer.norm(out, layer.in_proj_z(x).reshape(out.shape))
-    return layer.out_proj(out.reshape(1, len(x), -1))
+def convolve(x: Tensor, rows: Tensor, before: Tensor, weight: Tensor) -> Tensor:
+    """Convolve each token with the `rows` that came `before` it, [tokens, taps - 1]."""
+    taps = weight.float().contiguous()
+    out = x * taps[-1]
+    for tap, earlier in zip(taps, before.T, strict=False):
+        out = torch.addcmul(out, rows.index_select(0, earlier), tap)
+    return silu(out).to(x.dtype)
+
+
+def apply_rule(
+    rule: Rule, config: Any, mixed: Tensor, decay: Tensor, beta: Tensor, states: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Run a delta rule on lanes [B, L, channels] of queries, keys and values."""
+    heads, key_heads = config.linear_num_value_heads, config.linear_num_key_heads
+    keys = key_heads * config.linear_key_head_dim
+    query, key, value = mixed.split([keys, keys, heads * config.linear_value_head_dim], -1)
+    query, key = (each.unflatten(-1, (key_heads, -1)) for each in (query, key))
+    with torch.autocast(mixed.device.type, enabled=False):
+        return rule(query, key, value.unflatten(-1, (heads, -1)), decay, beta, states)

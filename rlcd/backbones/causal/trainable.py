@@ -1,6 +1,7 @@
-"""The trainable pass: transformers' own layers over a forest, tuned by LoRA, QLoRA or in full."""
+"""A causal model as it trains, by LoRA, QLoRA or in full."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcd.backbones.causal import forward, layers
-from rlcd.backbones.causal.fused_layers import fuse_layers
+from rlcd.backbones.causal import layers
+from rlcd.backbones.causal.delta_rule import Rule, plain_rule, training_rule
+from rlcd.backbones.causal.families import head_dim, is_hybrid
+from rlcd.backbones.causal.flash import has_flash
+from rlcd.backbones.causal.forward import Stack
+from rlcd.backbones.causal.frozen import FrozenStates
+from rlcd.backbones.causal.layouts import Distinct, EagerLayout, StaticLayout
 from rlcd.backbones.causal.selfcheck import affords_crowd, crowd_trees, mismatch, probe_trees
 from rlcd.backbones.causal.weights import load_weights, merge
-from rlcd.backbones.device import DTYPES, autocast
-from rlcd.backbones.fallback import passes
+from rlcd.backbones.device import DTYPES, autocast, keep_freed_memory
+from rlcd.backbones.fallback import passes, step_error
 from rlcd.backbones.files import load_tokenizer, weights_folder
+from rlcd.backbones.graphs import StaticPasses, upload
+from rlcd.backbones.protocol import Adaptation
 from rlcd.backbones.selfcheck import TOLERANCE, require_match
 from rlcd.model.folder import ADAPTER, Folder
 from rlcd.model.forest import Pack, Tokens, Tree
@@ -26,21 +34,25 @@ _PROJECTIONS += [f"in_proj_{name}" for name in ("qkv", "z", "a", "b")]
 
 
 class CausalTrainable:
-    """Implements `Trainable`. It computes in `dtype`, and what learns is in fp32."""
+    """Implements `Trainable`. It computes in `precision`, and what learns is in fp32."""
 
     def __init__(
-        self, model: Any, heads: Heads, dtype: torch.dtype, method: str, tokenizer: Any = None
+        self, model: Any, heads: Heads, precision: str, method: str, tokenizer: Any = None
     ) -> None:
-        self.module, self.heads = model, heads
-        self._dtype, self._method, self._tokenizer, self._adapted = dtype, method, tokenizer, False
+        self.module, self.heads, self._stack = model, heads, Stack(model)
+        self._dtype, self._tolerance = DTYPES[precision], TOLERANCE[precision]
+        self._method, self._tokenizer, self._adapted = method, tokenizer, False
         self._vocabulary = model.get_output_embeddings().weight.detach().cpu()
+        self._frozen = FrozenStates(self._lower)
+        self._static: StaticPasses | None = None
         self.fused = True
-        forward.plant_forest(model)
 
-    def adapt(self, rank: int, checkpointing: bool, compiled: bool) -> None:
+    def adapt(self, how: Adaptation) -> None:
         if self._adapted:
             return
-        model = self.module
+        model, lora = self.module, self._method == "lora"
+        count = len(self._stack.text.layers)
+        frozen = int(how.frozen_share * count)
         if self._method == "full":
             model = merge(model).float().requires_grad_(True)
             # The answer codes are rows of these, and must mean afterwards what they meant before.
@@ -48,17 +60,36 @@ class CausalTrainable:
             model.get_output_embeddings().requires_grad_(False)
         else:
             model.set_output_embeddings(torch.nn.Identity())
-            model = model if hasattr(model, "peft_config") else _add_adapter(model, rank)
-        fuse_layers(model)
-        if checkpointing:
-            forward.checkpoint_layers(model)
-        for layer in layers.text_model(model).layers if compiled else ():
-            layer.forward = torch.compile(layer.forward, dynamic=True)
-        self.module, self._adapted = model.train(), True
+            if not hasattr(model, "peft_config"):
+                model = _add_adapter(model, how.rank, range(frozen, count))
+        layers.text_model(model).layers[:frozen].requires_grad_(False)
+        self.module, self._adapted = model, True
+        self._stack = Stack(model, lora and not how.sharded, how.checkpointing)
+        if how.compiled:  # Sharded weights give no gradients to compare.
+            self._stack.compile(how.sharded or self._compiles())
+        if how.static:
+            self._static = StaticPasses(model, self._tolerance)
+
+    def expect(self, trees: Sequence[Tree]) -> None:
+        if self._stack.frozen and not self._static:
+            self._frozen.remember(trees)
 
     def hidden(self, pack: Pack, depth: float | None = None) -> tuple[Tensor, Tensor | None]:
-        with autocast(self.module.device, self._dtype):
-            return forward.forest_hidden(self.module, pack, self._dtype, depth, self.fused)
+        distinct, count = Distinct.of(pack), len(pack.branches)
+        eager = partial(self._eager, pack, distinct, depth)
+
+        static = self._static if torch.is_grad_enabled() else None
+        if static and (tables := StaticLayout.tables_of(pack, distinct, self.module.config)):
+
+            def used(out: Tensor) -> Tensor:
+                return torch.cat([out[:count], out[len(tables["reads"]) :][: len(distinct.kept)]])
+
+            out = static.run(partial(self._in_lanes, depth), tables, used, eager, depth)
+        else:
+            out = eager()
+        if depth is None:
+            return out, None
+        return out[:count], out[count:].index_select(0, upload(distinct.stands_for, out.device))
 
     def word_vectors(self, texts: Sequence[Tokens]) -> np.ndarray:
         return np.stack([self._vocabulary[list(each)].float().mean(0).numpy() for each in texts])
@@ -76,6 +107,47 @@ class CausalTrainable:
         model.save_pretrained(path, state_dict=state)
         self._tokenizer.save_pretrained(path)
 
+    def _eager(self, pack: Pack, distinct: Distinct, depth: float | None) -> Tensor:
+        layout, stack = self._layout(pack, distinct), self._stack
+        with autocast(self.module.device, self._dtype):
+            x = self._frozen(pack)[layout.tables["kept"]] if self._frozen else stack.lower(layout)
+            return stack.upper(x, layout, depth)
+
+    def _in_lanes(self, depth: float | None, tables: dict[str, Tensor]) -> Tensor:
+        layout = StaticLayout(tables, self.module.config, self._dtype, self._rule())
+        with autocast(self.module.device, self._dtype):
+            return self._stack.upper(self._stack.lower(layout), layout, depth)
+
+    def _lower(self, pack: Pack) -> Tensor:
+        layout = self._layout(pack, Distinct.of(pack))
+        with autocast(self.module.device, self._dtype):
+            return self._stack.lower(layout)[layout.tables["stands_for"]]
+
+    def _layout(self, pack: Pack, distinct: Distinct) -> EagerLayout:
+        config, device = self.module.config, self.module.device
+        flash = self.fused and not pack.bidirectional
+        flash = flash and has_flash(device, self._dtype, head_dim(config))
+        return EagerLayout(pack, distinct, config, device, flash, self._rule())
+
+    def _rule(self) -> Rule:
+        config = self.module.config
+        if not (self.fused and is_hybrid(config)):
+            return plain_rule
+        dims = config.linear_key_head_dim, config.linear_value_head_dim
+        return training_rule(self.module.device, self._dtype, config.linear_num_value_heads, *dims)
+
+    def _compiles(self) -> bool:
+        """Compare a compiled step with an eager one."""
+        pack = Pack([Tree(range(1, 40), [range(40, 45), [45]]), Tree(range(46, 57), [[57, 58]])])
+
+        def step(compiled: bool) -> Tensor:
+            self._stack.compile(compiled)
+            return self.hidden(pack)[0]
+
+        weights = [each for each in self.module.parameters() if each.requires_grad]
+        error = partial(step_error, partial(step, True), partial(step, False), weights)
+        return passes("the compiled layers", error, self._tolerance, "Running them uncompiled.")
+
 
 def load_trainable(
     folder: Folder,
@@ -90,12 +162,14 @@ def load_trainable(
     stored = torch.float32 if method == "full" and not sharded else dtype
     model, heads = load_weights(folder, stored, device, quantise=method == "qlora", trainable=True)
     tokenizer = load_tokenizer(weights_folder(folder)) if method == "full" else None
+    if device.type == "cpu":
+        keep_freed_memory()
     packs: list[Sequence[Tree]] = [probes]
     if accelerated := affords_crowd(device):
         packs += [(crowd := crowd_trees(probes))[:1], crowd]
     with torch.no_grad():
         expected = [layers.plain_hidden(model, trees).float().cpu().numpy() for trees in packs]
-    trainable = CausalTrainable(model, heads, dtype, method, tokenizer)
+    trainable = CausalTrainable(model, heads, precision, method, tokenizer)
 
     @torch.no_grad()
     def error() -> float:
@@ -110,8 +184,8 @@ def load_trainable(
     return trainable
 
 
-def _add_adapter(model: Any, rank: int) -> Any:
-    """Adapt every linear layer. The stacked experts of a mixture stay frozen."""
+def _add_adapter(model: Any, rank: int, numbers: range) -> Any:
+    """Adapt the projections of the layers so numbered. The stacked experts stay frozen."""
     from peft import get_peft_model
     from trl import ModelConfig, get_peft_config
 
@@ -125,4 +199,6 @@ def _add_adapter(model: Any, rank: int) -> Any:
         lora_dropout=0.0,
         lora_target_modules=[name for name in _PROJECTIONS if name in present],
     )
-    return get_peft_model(model, get_peft_config(settings))
+    config: Any = get_peft_config(settings)
+    config.layers_to_transform = list(numbers) if numbers.start else None
+    return get_peft_model(model, config)

@@ -48,7 +48,7 @@ class EncoderBackbone:
         "method": "full",
         "readout": "learned",
         "page_options": 1,
-        **dict.fromkeys(("open_share", "kl_share", "hint_weight"), 0),
+        **dict.fromkeys(("open_share", "kl_share", "hint_weight", "frozen_share"), 0),
     }
 
     def __init__(self, folder: Folder) -> None:

@@ -1,11 +1,14 @@
 """Estimates of the memory and the arithmetic that training an encoder takes."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 
 class EncoderCosts:
     """Implements `Costs`."""
+
+    recordable: Collection[str] = ("full",)
 
     def __init__(self, path: Path, window: int) -> None:
         config = json.loads((path / "config.json").read_bytes())

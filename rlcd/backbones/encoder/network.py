@@ -1,6 +1,6 @@
 """transformers' encoders over packed sequences. Only attention ever sees any padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from types import MethodType
@@ -15,6 +15,8 @@ from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
 from rlcd.backbones.encoder.families import first_position
+from rlcd.backbones.graphs import upload
+from rlcd.backbones.lanes import Lanes, Tables, lay_out, padded, room_for
 from rlcd.errors import ModelError
 from rlcd.model.forest import Tokens
 
@@ -63,7 +65,7 @@ class Packed:
 
     def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
         def table(values: Any) -> Tensor:
-            return torch.from_numpy(values).to(device)
+            return upload(values, device)
 
         order = sorted(range(len(sequences)), key=lambda number: len(sequences[number]))
         lengths = np.array([len(sequences[number]) for number in order])
@@ -74,6 +76,7 @@ class Packed:
         self._starts, self._lengths = table(starts[back]), table(lengths[back])
         self._buckets: list[tuple[int, int, Tensor | None, Tensor | None, Tensor | None]] = []
         self._sizes: list[int] = []
+        self.longest = int(lengths[-1])
         low = 0
         while low < len(lengths):
             high = np.searchsorted(lengths, _SLACK * lengths[low] + _LEAST_SLACK, "right")
@@ -99,18 +102,9 @@ class Packed:
             qkv.split(self._sizes), self._buckets, strict=True
         ):
             part = part if rows is None else part.index_select(0, rows)
-            # The CPU's kernel is no faster in bf16, and its backward pass is far slower.
-            part = part.float() if part.is_cpu else part
-            mask = real
-            if bias:
-                mask = bias(length).to(part.dtype)
-                mask = mask if real is None else torch.where(real, mask, -1e4)
-            query, key, value = part.unflatten(0, (count, length)).permute(2, 0, 3, 1, 4)
-            with torch.autocast(part.device.type, enabled=False):
-                out = scaled_dot_product_attention(query, key, value, mask)
-            out = out.transpose(1, 2).reshape(count * length, -1)
+            out = _attend(part.unflatten(0, (count, length)), real, bias).flatten(0, 1)
             outs.append(out if kept is None else out.index_select(0, kept))
-        return (torch.cat(outs) if len(outs) > 1 else outs[0]).to(qkv.dtype)
+        return torch.cat(outs) if len(outs) > 1 else outs[0]
 
     def pool(self, x: Tensor, first: bool) -> Tensor:
         """Give each sequence's first token or its mean, in fp32 and in the order given."""
@@ -118,6 +112,50 @@ class Packed:
             return x.index_select(0, self._starts).float()
         sums = x.new_zeros(len(self._starts), x.shape[1], dtype=torch.float32)
         return sums.index_add(0, self._owners, x.float()) / self._lengths[:, None]
+
+
+class InLanes(Packed):
+    """The same in `Lanes`, from the tables of a static size. Its last pooled rows are padding."""
+
+    def __init__(self, tables: Mapping[str, Tensor]) -> None:
+        self.tokens, self.positions = tables["tokens"], tables["positions"]
+        self._owners, self._starts, self._lengths = (
+            tables[name] for name in ("owners", "starts", "lengths")
+        )
+        self._lanes, self.longest = Lanes(tables), tables["slots"].shape[1]
+
+    @staticmethod
+    def tables_of(sequences: Sequence[Tokens]) -> Tables | None:
+        """Give the sequences' tables, if some static size holds them."""
+        lengths = np.array([len(each) for each in sequences])
+        starts, rows = lengths.cumsum() - lengths, np.arange(lengths.sum())
+        if (lanes := lay_out(np.split(rows, starts[1:]), lengths.repeat(lengths) - 1)) is None:
+            return None
+        size = len(lanes["homes"])
+        room = room_for(len(lengths) + 1, size)
+        return lanes | {
+            "tokens": padded(np.fromiter(chain.from_iterable(sequences), np.int64), size),
+            "positions": padded(rows - starts.repeat(lengths), size),
+            "owners": padded(np.arange(len(lengths)).repeat(lengths), size, room - 1),
+            "starts": padded(starts, room),
+            "lengths": padded(lengths, room, 1),
+        }
+
+    def attend(self, qkv: Tensor, bias: Bias | None) -> Tensor:
+        return self._lanes.gather(_attend(self._lanes.spread(qkv), self._lanes.seen, bias))
+
+
+def _attend(qkv: Tensor, seen: Tensor | None, bias: Bias | None) -> Tensor:
+    """Give [B, length, hidden] from [B, length, 3, heads, dim]."""
+    # The CPU's kernel is no faster in bf16, and its backward pass is far slower.
+    query, key, value = (qkv.float() if qkv.is_cpu else qkv).permute(2, 0, 3, 1, 4)
+    mask = seen
+    if bias:
+        mask = bias(qkv.shape[1]).to(query.dtype)
+        mask = mask if seen is None else torch.where(seen, mask, -1e4)
+    with torch.autocast(qkv.device.type, enabled=False):
+        out = scaled_dot_product_attention(query, key, value, mask)
+    return out.transpose(1, 2).flatten(2).to(qkv.dtype)
 
 
 def layers_of(model: Any) -> Any:
@@ -145,9 +183,9 @@ def pack_layers(model: Any) -> None:
             module.p = 0.0
 
 
-def packed_pooled(model: Any, sequences: Sequence[Tokens], first: bool) -> Tensor:
+def packed_pooled(model: Any, packed: Packed, first: bool) -> Tensor:
     """Give [sequences, hidden] from one pass of a model whose layers take packs."""
-    config, packed = model.config, Packed(sequences, model.device)
+    config = model.config
     if config.model_type == "modernbert":
         return packed.pool(_modern_stack(model, packed), first)
     positions = packed.positions + first_position(vars(config) | {"model_type": config.model_type})
@@ -155,7 +193,10 @@ def packed_pooled(model: Any, sequences: Sequence[Tokens], first: bool) -> Tenso
     x = model.embeddings(input_ids=packed.tokens[None], position_ids=positions[None], **types)[0]
     bias = None
     if config.model_type == "mpnet":
-        whole = model.encoder.compute_position_bias(x.new_empty(1, max(map(len, sequences)), 0))
+        # transformers' own method makes its table on the host, which a graph cannot repeat.
+        steps = torch.arange(packed.longest, device=x.device)
+        buckets = model.encoder.relative_position_bucket(steps - steps[:, None])
+        whole = model.encoder.relative_attention_bias(buckets).permute(2, 0, 1).contiguous()[None]
         bias = lambda length: whole[..., :length, :length]  # noqa: E731
     for layer in layers_of(model):
         x = layer(x, packed, bias)

@@ -25,8 +25,10 @@ from rlcd.backbones.encoder.backend import EncoderBackend
 from rlcd.backbones.encoder.families import POOLING_FILES, read_pooling
 from rlcd.backbones.encoder.reading import Texts, branch_vectors, option_texts
 from rlcd.backbones.files import load_tokenizer
-from rlcd.backbones.selfcheck import distance, require_match
-from rlcd.model.forest import Pack, Tokens
+from rlcd.backbones.graphs import StaticPasses, upload
+from rlcd.backbones.protocol import Adaptation
+from rlcd.backbones.selfcheck import TOLERANCE, distance, require_match
+from rlcd.model.forest import Pack, Tokens, Tree
 from rlcd.model.heads import Heads
 from rlcd.model.prompt import Frame
 
@@ -52,7 +54,8 @@ def load_served(
 
     @torch.inference_mode()
     def run(sequences: Sequence[Tokens]) -> np.ndarray:
-        return network.packed_pooled(model, sequences, pooling.first).cpu().numpy()
+        packed = network.Packed(sequences, device)
+        return network.packed_pooled(model, packed, pooling.first).cpu().numpy()
 
     if device.type == "cpu":
         keep_freed_memory()
@@ -82,6 +85,8 @@ class EncoderTrainable:
             read_pooling(path),
         )
         self._path, self._frame, self._dtype, self._adapted = path, frame, DTYPES[precision], False
+        self._tolerance = TOLERANCE[precision]
+        self._static: StaticPasses | None = None
         with torch.no_grad():
             expected = network.plain_pooled(self.module, probes, self.pooling.first).cpu().numpy()
             network.pack_layers(self.module)
@@ -90,23 +95,28 @@ class EncoderTrainable:
             keep_freed_memory()
         require_match(path.name, distance(got, expected), precision)
 
-    def adapt(self, rank: int, checkpointing: bool, compiled: bool) -> None:
+    def adapt(self, how: Adaptation) -> None:
         if self._adapted:
             return
         # A step would spend longer on this table than on the layers, and few rows meet few words.
         self.module.get_input_embeddings().requires_grad_(False)
         for layer in network.layers_of(self.module):
-            if compiled:
+            if how.compiled:
                 layer.forward = torch.compile(layer.forward, dynamic=True)
-            if checkpointing:
+            if how.checkpointing:
                 layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        if how.static:
+            self._static = StaticPasses(self.module, self._tolerance)
         self._adapted = True
+
+    def expect(self, trees: Sequence[Tree]) -> None:
+        pass  # Every layer learns.
 
     def embed(self, texts: Sequence[Tokens]) -> Tensor:
         """Give each rendered text's embedding, of length 1."""
         cut = Texts.of(texts, self._frame, self.pooling.window)
         pooled = self._pooled(cut.pieces)
-        owners = torch.from_numpy(cut.owners).to(pooled.device)
+        owners = upload(cut.owners, pooled.device)
         return normalize(pooled.new_zeros(len(texts), pooled.shape[1]).index_add(0, owners, pooled))
 
     def hidden(self, pack: Pack, depth: float | None = None) -> tuple[Tensor, Tensor | None]:
@@ -124,8 +134,22 @@ class EncoderTrainable:
         copy_settings(self._path, path)
 
     def _pooled(self, sequences: Sequence[Tokens]) -> Tensor:
+        def eager() -> Tensor:
+            return self._run(network.Packed(sequences, self.module.device))
+
+        static = self._static if torch.is_grad_enabled() else None
+        if not (static and (tables := network.InLanes.tables_of(sequences))):
+            return eager()
+        return static.run(
+            lambda loaded: self._run(network.InLanes(loaded)),
+            tables,
+            lambda pooled: pooled[: len(sequences)],
+            eager,
+        )
+
+    def _run(self, packed: network.Packed) -> Tensor:
         with autocast(self.module.device, self._dtype):
-            return network.packed_pooled(self.module, sequences, self.pooling.first)
+            return network.packed_pooled(self.module, packed, self.pooling.first)
 
 
 def copy_settings(source: Path, path: Path) -> None:
