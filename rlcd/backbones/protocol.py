@@ -81,8 +81,8 @@ class Trainable(Protocol):
     def adapt(self, how: Adaptation) -> None:
         """Give `module` the weights that are to learn. A second call changes nothing."""
 
-    def expect(self, trees: Sequence[Tree]) -> None:
-        """Hear which trees will come again and again, and do now any work that they can share."""
+    def expect(self, trees: Sequence[Tree]) -> int:
+        """Run frozen layers once for trees that will recur, and count the tokens that took."""
 
     def hidden(self, pack: Pack, depth: float | None = None) -> tuple["Tensor", "Tensor | None"]:
         """Give [branches, hidden]; with a `depth`, also [tokens, hidden] that far up the layers.

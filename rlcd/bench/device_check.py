@@ -1,6 +1,5 @@
 """Training steps on random weights and random tokens, to check a device and to time it."""
 
-import statistics
 from collections.abc import Callable, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +18,6 @@ from rlcd.backbones.protocol import Adaptation, Trainable, Work
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.backbones.selfcheck import distance
 from rlcd.bench.random_weights import letter_tokenizer
-from rlcd.bench.timing import take_turns
 from rlcd.model.heads import CODE_ROWS, Heads
 from rlcd.training.batches import Item, Target
 from rlcd.training.policy import Batch, Objective, Policy
@@ -111,9 +109,3 @@ def check_device(shape: str, device: torch.device, precision: str) -> dict[str, 
         "learns": losses[-1] < losses[0],
         "fallbacks": FALLBACKS[earlier:],
     }
-
-
-def time_steps(policy: Policy, packs: Sequence[Sequence[Item]], repeats: int) -> float:
-    """Give the median seconds of a step."""
-    step = stepper(policy)
-    return statistics.median(take_turns({"": lambda: step(packs)}, repeats)[""])

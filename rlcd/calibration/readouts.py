@@ -18,6 +18,20 @@ def choose_readouts(
     names: Collection[str],
 ) -> Manifest:
     """Give each named question the read-out with the lower log loss, once both are calibrated."""
+    questions = dict(manifest.questions)
+    for name, lead in open_leads(manifest, rows, tried, names).items():
+        # Open questions cost far more to serve, so they must win by a few nats.
+        questions[name] = replace(questions[name], readout="open" if lead > 2 else "learned")
+    return replace(manifest, questions=questions)
+
+
+def open_leads(
+    manifest: Manifest,
+    rows: Sequence[Example],
+    tried: Mapping[Readout, Vectors],
+    names: Collection[str],
+) -> dict[str, float]:
+    """Give the nats by which each named question's open read-out beats its learned one."""
     losses: dict[str, dict[Readout, float]] = defaultdict(dict)
     for readout, spread in OFFSET_SPREAD.items():
         samples = gather(manifest.questions, rows, tried[readout])[0]
@@ -29,9 +43,4 @@ def choose_readouts(
                 samples[name]._replace(values=calibration.apply(samples[name].values)).outcomes()
             )
             losses[name][readout] = outcomes.per_family(outcomes.log_loss).sum() + price
-    questions = dict(manifest.questions)
-    for name, loss in losses.items():
-        # Open questions cost far more to serve, so they must win by a few nats.
-        chosen: Readout = "open" if loss["open"] + 2 < loss["learned"] else "learned"
-        questions[name] = replace(questions[name], readout=chosen)
-    return replace(manifest, questions=questions)
+    return {name: loss["learned"] - loss["open"] for name, loss in losses.items()}

@@ -12,7 +12,7 @@ from rlcd.model.answering import Prediction
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Readout
 from rlcd.model.ood import OodCheck
-from rlcd.progress import bar
+from rlcd.progress import track
 from rlcd.sampler.model import Model, Request
 from rlcd.schema.answers import Answer
 from rlcd.schema.examples import Example, state_hash
@@ -26,7 +26,7 @@ def run(
 ) -> Iterable[tuple[Request, list[np.ndarray]]]:
     """Give each request with its hidden states, under a progress bar."""
     requests = list(requests)
-    return bar(title, len(requests), iterable=model.run(requests))
+    return track(title, model.run(requests), [each.tree.size for each in requests])
 
 
 def predict(

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from rlcd.calibration.readouts import choose_readouts
+from rlcd.calibration.readouts import choose_readouts, open_leads
+from rlcd.calibration.samples import Vectors
 from rlcd.data.feedback import awaits_verdict, judge
 from rlcd.data.split import Split
-from rlcd.evaluation.predicting import answer, cluster, predict, predict_some, sample_open
+from rlcd.evaluation.predicting import answer, cluster, predict, sample_open
 from rlcd.evaluation.rewording import rewording_notes
 from rlcd.model.answering import Prediction
 from rlcd.model.heads import Readout
@@ -16,9 +17,10 @@ from rlcd.model.ood import OodCheck
 from rlcd.sampler.model import Model
 from rlcd.schema.answers import Answer
 from rlcd.schema.examples import Example
-from rlcd.training.plan import TRIAL_TOKENS, Plan
+from rlcd.training.plan import FIRST_TRIAL_ROWS, TRIAL_TOKENS, Plan
 
 READOUTS: tuple[Readout, ...] = ("learned", "open")
+_FAR_BEHIND = 10  # Nats, over all the questions.
 
 
 class HeldOut(NamedTuple):
@@ -37,9 +39,7 @@ def predict_held_out(plan: Plan, model: Model) -> HeldOut:
     rows, notes = plan.rows, list[str]()
     rows = replace(rows, held_out=_judged(model, rows.held_out))
     if chosen := plan.taught if plan.settings.readout == "auto" else set():
-        drawn = sample_open(model, rows.held_out, tokens=TRIAL_TOKENS[plan.device.type])
-        tried = {k: predict_some(model, rows.held_out, drawn, f"Trying {k}", k) for k in READOUTS}
-        manifest, notes = with_better_readouts(plan, rows.held_out, tried)
+        manifest, notes = with_better_readouts(plan, *_try_readouts(plan, model, rows.held_out))
         model = model.with_manifest(manifest)
     clusters = cluster(model, rows.train) if rows.held_out and plan.taught else None
     return HeldOut(
@@ -51,7 +51,7 @@ def with_better_readouts(
     plan: Plan, rows: Sequence[Example], tried: Mapping[Readout, Sequence[Prediction]]
 ) -> tuple[Manifest, list[str]]:
     """Choose each taught question's read-out, and name those that a rewording would harm."""
-    logits = {readout: [each.logits for each in found] for readout, found in tried.items()}
+    logits = _logits(tried)
     manifest = choose_readouts(plan.manifest, rows, logits, plan.taught)
     return manifest, rewording_notes(manifest, rows, logits)
 
@@ -64,6 +64,24 @@ def start_baseline(plan: Plan, start: Model) -> dict[str, list[dict[str, Answer]
     found = dict(zip(drawn, said, strict=True))
     answers = [found.get(number, {}) for number in range(len(rows))]
     return {"starting model" if plan.start.has_heads else "untrained base": answers}
+
+
+def _try_readouts(
+    plan: Plan, model: Model, rows: list[Example]
+) -> tuple[list[Example], dict[Readout, list[Prediction]]]:
+    """Give rows with both read-outs' predictions. Few will do if the open one is far behind."""
+    drawn = [rows[n] for n in sample_open(model, rows, tokens=TRIAL_TOKENS[plan.device.type])]
+    first, rest = drawn[:FIRST_TRIAL_ROWS], drawn[FIRST_TRIAL_ROWS:]
+    tried = {each: predict(model, first, f"Trying {each}", each) for each in READOUTS}
+    leads = open_leads(plan.manifest, first, _logits(tried), plan.taught)
+    whole = all(row.labels.keys() >= plan.taught for row in first)
+    if whole and max(leads.values(), default=0) < 0 and sum(leads.values()) < -_FAR_BEHIND:
+        return first, tried
+    return drawn, {k: tried[k] + predict(model, rest, f"Trying {k}", k) for k in READOUTS}
+
+
+def _logits(tried: Mapping[Readout, Sequence[Prediction]]) -> dict[Readout, Vectors]:
+    return {readout: [each.logits for each in found] for readout, found in tried.items()}
 
 
 def _judged(model: Model, rows: list[Example]) -> list[Example]:

@@ -24,6 +24,9 @@ from rlcd.training.tokenised import TokenisedExample
 TRIAL_TOKENS = {"cpu": 30_000, "mps": 100_000, "cuda": 2_000_000}
 """About a quarter of a minute's work on each kind of device."""
 
+FIRST_TRIAL_ROWS = 40
+"""The rows on which the two read-outs are compared, before any more are."""
+
 _SHOWN = "readout precision method lora_rank frozen_share reward epochs batch_tokens pack_tokens "
 _SHOWN += (
     "learning_rate head_learning_rate open_share kl_share kl_weight hint_weight disturb_share "

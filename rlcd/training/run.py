@@ -20,11 +20,12 @@ from rlcd.evaluation.report import write_report
 from rlcd.evaluation.summary import summary
 from rlcd.model import folder
 from rlcd.model.manifest import Manifest
-from rlcd.progress import say
+from rlcd.progress import say, whole
 from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
 from rlcd.sampler.model import Model
 from rlcd.training import tuning
 from rlcd.training.cross_validation import CALIBRATE_ONLY, Choice, cross_validate, predict_untuned
+from rlcd.training.effort import effort_of
 from rlcd.training.held_out import HeldOut, predict_held_out, start_baseline
 from rlcd.training.keywords import Settings
 from rlcd.training.mixtures.tasks import TASKS, credits
@@ -84,7 +85,8 @@ def _running(plan: Plan) -> Iterator[Path | None]:
             yield None
             return
         say(plan.describe())
-        with folder.writing(plan.out, plan.settings.overwrite, OVERWRITE_HINT) as draft:
+        writing = folder.writing(plan.out, plan.settings.overwrite, OVERWRITE_HINT)
+        with writing as draft, whole(effort_of(plan).total):
             yield draft
     except torch.OutOfMemoryError:
         raise RlcdError(f"The device ran out of memory. {plan.memory_advice()}") from None

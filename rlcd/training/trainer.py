@@ -13,11 +13,12 @@ from torch import Tensor, nn
 
 from rlcd.backbones.device import DTYPES
 from rlcd.errors import RlcdError
-from rlcd.progress import bar, say
+from rlcd.progress import advance, say, skip
 from rlcd.training import checkpoints
 from rlcd.training.batches import Item, Target, share_out
 from rlcd.training.checkpoints import Progress
 from rlcd.training.distributed import Processes, accumulating
+from rlcd.training.effort import effort_of
 from rlcd.training.monitor import catching_signals, reporting
 from rlcd.training.optimiser import Optimiser
 from rlcd.training.plan import Plan
@@ -45,20 +46,19 @@ class ForestTrainer:
         """Go from the last checkpoint in `workspace`, or else from the start, to the last step."""
         plan, processes = self.plan, self.processes
         self.progress = progress = checkpoints.resume(workspace, self.optimiser, processes)
-        title, saved = "Training" if processes.main else None, time.monotonic()
+        saved, work = time.monotonic(), effort_of(plan).step
+        skip(progress.step * work)
         shown: dict[str, str] = {}
         with (
             catching_signals(processes.count == 1) as caught,
             reporting(plan, processes.main) as report,
-            bar(title, plan.steps, "steps", initial=progress.step) as meter,
         ):
             while progress.step < plan.steps:
                 for figures in self._entries(self.step()):
                     progress.history.append(figures | {"step": progress.step})
                     report(progress.step, figures)
                     shown |= {k: f"{v:.3f}" for k, v in figures.items() if k.endswith("loss")}
-                meter.set_postfix(shown, refresh=False)
-                meter.update()
+                advance("Training", work, step=f"{progress.step:,}/{plan.steps:,}", **shown)
                 stop, late = processes.sum(bool(caught), time.monotonic() - saved > _SAVE_SECONDS)
                 # The last step is saved too, so that a failure while calibrating loses no training.
                 if stop or late or self._due(plan.settings.save_steps or plan.steps):

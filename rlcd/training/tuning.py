@@ -14,6 +14,7 @@ from rlcd.model import folder
 from rlcd.model.forest import Pack, Tree
 from rlcd.model.heads import Heads
 from rlcd.model.registry import extend_heads
+from rlcd.progress import advance
 from rlcd.sampler.model import Model
 from rlcd.sampler.scheduler import Scheduler
 from rlcd.training.defaults import fsdp_shards
@@ -84,7 +85,8 @@ def adapt(plan: Plan, trainable: Trainable) -> None:
     trainable.adapt(how)
     if _join(plan).count == 1 and plan.steps > len(plan.batches) / settings.epochs:
         learned = [plan.manifest.frame.learned]
-        trainable.expect([Tree(each.trunk, learned) for each in plan.examples if each.learned])
+        trees = [Tree(each.trunk, learned) for each in plan.examples if each.learned]
+        advance(None, settings.frozen_share * trainable.expect(trees))
 
 
 def save(plan: Plan, trainable: Trainable, tuned: Tuned, path: Path) -> None:

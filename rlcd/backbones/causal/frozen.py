@@ -28,9 +28,9 @@ class FrozenStates:
     def __bool__(self) -> bool:
         return bool(self._known)
 
-    def remember(self, trees: Sequence[Tree]) -> None:
-        """Compute and keep the trees' states, as far as there is room."""
-        waiting = self._missing(Pack(trees).trees)
+    def remember(self, trees: Sequence[Tree]) -> int:
+        """Keep the trees' states, as far as there is room, and count the tokens that were new."""
+        waiting, tokens = self._missing(Pack(trees).trees), 0
         while waiting and self._bytes < _MOST_BYTES:
             pack, size = [], 0
             while waiting and size < _PACK_TOKENS:
@@ -39,6 +39,8 @@ class FrozenStates:
             found = self._found(pack)
             self._known |= found
             self._bytes += sum(each.nbytes for each in found.values())
+            tokens += size
+        return tokens
 
     def __call__(self, pack: Pack) -> Tensor:
         """Give [tokens, hidden], computing only the paths that are new."""

@@ -70,9 +70,8 @@ class CausalTrainable:
         if how.static:
             self._static = StaticPasses(model, self._tolerance)
 
-    def expect(self, trees: Sequence[Tree]) -> None:
-        if self._stack.frozen and not self._static:
-            self._frozen.remember(trees)
+    def expect(self, trees: Sequence[Tree]) -> int:
+        return self._frozen.remember(trees) if self._stack.frozen and not self._static else 0
 
     def hidden(self, pack: Pack, depth: float | None = None) -> tuple[Tensor, Tensor | None]:
         distinct, count = Distinct.of(pack), len(pack.branches)

@@ -109,8 +109,8 @@ class EncoderTrainable:
             self._static = StaticPasses(self.module, self._tolerance)
         self._adapted = True
 
-    def expect(self, trees: Sequence[Tree]) -> None:
-        pass  # Every layer learns.
+    def expect(self, trees: Sequence[Tree]) -> int:
+        return 0  # Every layer learns.
 
     def embed(self, texts: Sequence[Tokens]) -> Tensor:
         """Give each rendered text's embedding, of length 1."""
