@@ -9,15 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from rlcd.backbones.causal.fused_layers import Projection, gated, norm, rotate
 from rlcd.backbones.causal.layers import text_model
 from rlcd.backbones.causal.layouts import Layout
 from rlcd.backbones.causal.recurrence import gates
-
-# A compiled layer keeps this share of its activations, and redoes norms and gates for the rest.
-_KEPT_SHARE = 0.7
 
 
 class Stack:
@@ -137,8 +134,14 @@ def _plain() -> list[Callable[..., Any]]:
 
 @cache
 def _compiled() -> list[Callable[..., Any]]:
-    """All layers share the compiled code, so it is made once."""
-    from torch._functorch import config
+    """All layers share this code. It keeps only its products, and redoes norms and gates."""
+    products = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
+    context = partial(create_selective_checkpoint_contexts, products)
 
-    within_budget = config.patch(activation_memory_budget=_KEPT_SHARE)
-    return [within_budget(torch.compile(half, dynamic=True)) for half in _plain()]
+    def before(*inputs: Any) -> Any:
+        return checkpoint(_before_mixer, *inputs, use_reentrant=False, context_fn=context)
+
+    def after(*inputs: Any) -> Any:
+        return checkpoint(_after_mixer, *inputs, use_reentrant=False, context_fn=context)
+
+    return [torch.compile(half, dynamic=True) for half in (before, after)]

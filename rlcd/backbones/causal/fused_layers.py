@@ -39,8 +39,9 @@ class Projection:
         down = _cat([each.lora_A["default"].weight for each in self._adapters], 0)
         ups = [each.lora_B["default"].weight for each in self._adapters]
         up = (torch.block_diag(*ups) if ups[1:] else ups[0]).to(out.dtype)
-        # bitsandbytes returns a view that may not be changed in place.
-        add = out.addmm_ if type(self._bases[0]) is torch.nn.Linear else out.addmm
+        # Neither the view that bitsandbytes returns nor a compiled layer's kept product may change.
+        own = type(self._bases[0]) is torch.nn.Linear and not torch.compiler.is_compiling()
+        add = out.addmm_ if own else out.addmm
         return add(linear(x, down).to(out.dtype), up.T, alpha=self._adapters[0].scaling["default"])
 
 
