@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from transformers import AddedToken, AutoConfig
 
+from rlcd.backbones.causal.families import is_hybrid, is_mixture
 from rlcd.backbones.causal.shapes import random_model
+from rlcd.bench.random_checkpoint import write_random_checkpoint
 from rlcd.bench.random_weights import letter_tokenizer
 from rlcd.model.forest import Tree
 
@@ -43,6 +45,13 @@ FAMILIES = {
         "linear_value_head_dim": 32,
     },
 }
+FAMILIES["qwen3_5_moe_text"] = FAMILIES["qwen3_5_text"] | {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 128,
+}
+HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text")
 
 
 def tokenizer():
@@ -78,14 +87,17 @@ def steady(family, **changes):
     router reads nothing else.
     """
     made = model(family, **changes)
-    if family != "qwen3_moe":
+    if not is_mixture(made.config):
         return made
     with torch.no_grad():
         embedding = made.model.embed_tokens.weight
         embedding[:, :4] = 0.05 * torch.rand(len(embedding), 4).argsort()
         for number, layer in enumerate(made.model.layers):
-            layer.self_attn.o_proj.weight[:4] = layer.mlp.experts.down_proj[:, :4] = 0
-            layer.post_attention_layernorm.weight[:4] = 1
+            for name, weight in layer.named_parameters():
+                if any(part in name for part in ("o_proj", "out_proj", "down_proj")):
+                    weight[..., :4, :] = 0
+            # Qwen3.5 stores its norms' weights less one.
+            layer.post_attention_layernorm.weight[:4] = 0 if is_hybrid(made.config) else 1
             layer.mlp.gate.weight.copy_(8 * torch.eye(4, embedding.shape[1]).roll(number, 0))
     return made
 
@@ -96,8 +108,14 @@ def save(family, path, **changes):
     return path
 
 
-def trees(*shapes, seed=0):
+def published(family, path, **settings):
+    """A model in the common format of published decision models."""
+    settings = {"prompt": "d3", "temperature": 1.7} | settings
+    return write_random_checkpoint(path, model(family).model, tokenizer(), **settings)
+
+
+def trees(*shapes, seed=0, bidirectional=False):
     """Random trees, each given as the length of its trunk and then of each branch."""
     random = np.random.default_rng(seed)
     runs = [[tuple(random.integers(1000, size=n).tolist()) for n in shape] for shape in shapes]
-    return [Tree(trunk, branches) for trunk, *branches in runs]
+    return [Tree(trunk, branches, bidirectional=bidirectional) for trunk, *branches in runs]

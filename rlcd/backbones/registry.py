@@ -11,7 +11,7 @@ from rlcd.errors import ModelError
 from rlcd.model.folder import Folder, is_model
 from rlcd.model.hub import locate
 from rlcd.model.manifest import Manifest
-from rlcd.model.published import read_published
+from rlcd.model.published import READOUT, read_published
 
 BACKBONES: dict[str, type[Backbone]] = {"causal": CausalBackbone, "encoder": EncoderBackbone}
 _TYPES = sorted(CausalBackbone.open_questions)
@@ -30,6 +30,8 @@ def open_model(model: str | os.PathLike[str]) -> Folder:
         folder.verify()
         return folder
     found, published = _model_type(path), read_published(path)
+    if published and not (path / READOUT).exists():
+        raise ModelError(f"{model}: this is not a whole decision model: it has no {READOUT}.")
     for name, kind in BACKBONES.items():
         if found in kind.families:
             if published and kind is not CausalBackbone:

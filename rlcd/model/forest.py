@@ -4,9 +4,9 @@ A branch sees its trunk and itself, and its positions continue from the trunk's 
 torch here, so every back end shares it.
 
 In a bidirectional tree, each token sees all of its own trunk or branch, and not only what precedes
-it. A trunk still sees no branch. The renderer says so in the trunk itself, by ending it with a mark:
-the number `-n`, which means that the `n` tokens before it open each branch. So the mode goes wherever
-a trunk goes, and `Pack` applies it.
+it. A trunk still sees no branch. The renderer says so in the trunk itself, by ending it with a
+mark: the number `-n`, which means that the `n` tokens before it open each branch. So the mode goes
+wherever a trunk goes, and `Pack` applies it.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlcd.data.files import hub_reason
 from rlcd.errors import ModelError
-from rlcd.model.published import DECISION_CONFIG, READOUT
+from rlcd.model.published import DECISION_CONFIG, READOUT, read_published
 from rlcd.progress import say
 
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.yaml", "rlcd.onnx"]
@@ -85,10 +86,10 @@ def locate(name: str) -> tuple[Path, Base]:
         )
     folder = _cached(repository, revision or "main")
     if folder is None:
-        folder = _download(repository, revision or "main")
+        folder = _download(repository, revision or "main", read_published)
     elif revision and not _COMMIT.fullmatch(revision):
         try:
-            folder = _download(repository, revision)
+            folder = _download(repository, revision, read_published)
         except ModelError as error:
             say(f"{error}\nUsing commit {folder.name[:12]} from the cache.")
     return folder, Base(repository, folder.name)
@@ -110,15 +111,22 @@ def _cached(name: str, revision: str) -> Path | None:
     return None
 
 
-def _download(name: str, revision: str) -> Path:
+def _download(name: str, revision: str, check: Callable[[Path], object] | None = None) -> Path:
+    """Fetch a revision. `check` sees any decision config first, and may refuse the rest."""
     from huggingface_hub import HfApi
 
     try:
+        commit = revision
         if not _COMMIT.fullmatch(revision):
-            # By commit first: a name that moved before its files came would strand the old copy.
-            commit = HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS).sha
-            _snapshot(name, commit or revision, _FILES)
-        return _snapshot(name, revision, _FILES)
+            found = HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
+            commit = found.sha or revision
+        if check:
+            check(_snapshot(name, commit, [DECISION_CONFIG]))
+        # By commit first: a name that moved before its files came would strand the old copy.
+        folder = _snapshot(name, commit, _FILES)
+        return folder if commit == revision else _snapshot(name, revision, _FILES)
+    except ModelError:
+        raise
     except Exception as error:  # The libraries beneath it share no narrower class.
         reason = hub_reason(error)
         raise ModelError(

@@ -31,8 +31,8 @@ class Frame:
     """A base's fixed tokens. Models store theirs, so a changed chat template changes nothing.
 
     `codes` and `code_tokens` list 255 option codes, then those of no and yes. A choice with more
-    than `page_options` options is shown in pages, unless that is 0. `template` has the words between
-    `opening` and `closing`. A `bidirectional` model's trunks are marked, as `forest.py` describes.
+    than `page_options` options is shown in pages, unless that is 0. `template` has the words
+    between `opening` and `closing`. A `bidirectional` model's trunks are marked: see `forest.py`.
     """
 
     opening: list[int]

@@ -96,6 +96,8 @@ def read_published(folder: Path) -> Published | None:
         return None
     try:
         stated = json.loads(path.read_bytes())
+        if "codes" not in stated and not (folder / READOUT).exists():
+            return None  # Other formats use this file's name too.
         settings = {key: values[0] for key, values in _SUPPORTED.items()} | stated
         _refuse_unsupported(path, settings)
         codes, tokens, temperature = (stated[key] for key in ("codes", "token_ids", "temperature"))

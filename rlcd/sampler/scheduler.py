@@ -131,7 +131,7 @@ class Scheduler:
 
 
 def _key(tree: Tree) -> Tokens:
-    """A bidirectional trunk is of use only to its equal, so its key shares a start with no other."""
+    """A bidirectional trunk serves only its equal, so its key shares a start with no other."""
     if not tree.bidirectional:
         return tree.trunk
     digest = hashlib.sha256(np.array(tree.trunk, np.int64).tobytes()).digest()

@@ -28,7 +28,8 @@ def read_config(folder: Path) -> Any:
     except (OSError, ValueError) as error:
         raise ModelError(f"{folder}: cannot read the model's configuration: {error}") from None
     if config.model_type in WITH_VISION:
-        config = config.get_text_config()
+        whole, config = config, config.get_text_config()
+        config.dtype = config.dtype or whole.dtype
         # These describe the whole checkpoint, and are stated beside its text part.
         for name in stated.keys() & {"tie_word_embeddings", "quantization_config"}:
             if stated[name] is not None:

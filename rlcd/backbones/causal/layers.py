@@ -22,9 +22,11 @@ from rlcd.backbones.causal.delta_rule import without_fla
 from rlcd.backbones.causal.families import is_hybrid, read_config
 from rlcd.errors import ModelError
 from rlcd.model.forest import Tree
+from rlcd.model.published import READOUT
 
 # A stray head or tower does no harm, but a stray weight here means that a layer is misread.
 _OWN_WEIGHT = re.compile(r"(model\.)?(language_model\.)?(layers|embed_tokens|norm|lm_head)\.")
+_BARE_NAMES = {r"^language_model\.": "model.", r"^visual\.": "model.visual."}
 
 
 @cache
@@ -52,6 +54,7 @@ def load_backbone(
     import_bitsandbytes()
     if device.type == "mps":  # Threads that convert weights onto it crash or hang.
         os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+    bare = (folder / READOUT).exists()
     try:
         model, info = AutoModelForCausalLM.from_pretrained(
             folder,
@@ -59,6 +62,7 @@ def load_backbone(
             dtype=dtype,
             device_map={"": device},
             quantization_config=quantization,
+            key_mapping=_BARE_NAMES if bare else None,
             use_safetensors=True,
             use_kernels=False,  # The default downloads code from the Hub and runs it.
             output_loading_info=True,
@@ -74,6 +78,8 @@ def load_backbone(
             f"{folder}: {len(stray)} weights have no place in this model, such as {stray[0]}. "
             "The checkpoint is quantised, or does not match its config.json. Use the original."
         )
+    if bare:  # It would be saved under those names again, which no language model reads.
+        model._weight_conversions = None
     for module in model.modules():
         # bitsandbytes would repack these on the first evaluation, and corrupt later gradients.
         if hasattr(module, "support_avx512bf16_for_cpu"):
