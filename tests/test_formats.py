@@ -13,19 +13,21 @@ from rlcd.cli.main import main
 from rlcd.data.evidence import unseen, with_families
 from rlcd.data.examples import read_training_data
 from rlcd.data.log import Log
+from rlcd.model import published
 from rlcd.schema.examples import Example
 from rlcd.server.served import Served
 from tests import toy
 
 V1 = Path(__file__).with_name("formats") / "v1"
-V2, V3 = V1.with_name("v2"), V1.with_name("v3")
+V2, V3, V4 = (V1.with_name(f"v{number}") for number in (2, 3, 4))
 EXPECTED = json.loads((V1 / "expected.json").read_bytes())
 
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch):
-    """The folder names its base as on the Hub."""
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: V1 / "base")
+    """A folder names its base as on the Hub."""
+    bases = {"tests/tiny": V1 / "base", "tests/published": V4 / "base"}
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: bases[name])
 
 
 # A processor with VNNI multiplies in int8, and any other in fp32.
@@ -43,7 +45,11 @@ def test_a_stored_model_gives_its_answers(name, rounding):
 
 @pytest.mark.parametrize(
     "path",
-    [V2 / "model", V2 / "encoder", V2 / "onnx", V3 / "model", V3 / "export"],
+    [
+        *(V2 / name for name in ("model", "encoder", "onnx")),
+        *(V3 / name for name in ("model", "export")),
+        *(V4 / name for name in ("model", "published", "export")),
+    ],
     ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_a_later_format_gives_its_answers_and_its_name(path):
@@ -71,6 +77,12 @@ def test_format_3_keeps_its_targets_its_limits_and_its_users_words():
     assert manifest.columns.tags == {"tags": {"tags.huge": "huge", "tags.red": "red"}}
 
 
+def test_format_4_answers_from_its_stored_prompt_and_not_from_todays(monkeypatch):
+    monkeypatch.setattr(published, "TEMPLATES", {})
+    frame = rlcd.load(V4 / "export").manifest.frame
+    assert frame.bidirectional and frame.template.empty_state == "(empty)"
+
+
 def test_stored_fingerprints_still_find_their_rows_relatives():
     stored = json.loads((V2 / "expected.json").read_bytes())
     rows = with_families(
@@ -93,7 +105,7 @@ def test_format_1_takes_its_shape_from_its_columns_and_migrates_whole(tmp_path):
     data = toy.write(tmp_path, toy.records(100, seed=11))
     assert main(["calibrate", str(V1 / "model"), str(data), "--out", "new"]) == 0
     old, new = rlcd.load(V1 / "model").folder, rlcd.load("new").folder
-    assert (old.manifest.format, new.manifest.format) == (1, 3)
+    assert (old.manifest.format, new.manifest.format) == (1, 4)
     assert (
         new.seen("trained").batches[0].keys.tolist() == old.seen("trained").batches[0].keys.tolist()
     )
