@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from rlcd.backbones.causal import attention
-from rlcd.backbones.causal.forward import forest_hidden, plant_forest
 from rlcd.backbones.causal.layers import plain_hidden
 from rlcd.backbones.causal.mlx.weights import mlx_config, mlx_tensors
 from rlcd.backbones.causal.serving.backend import TorchBackend, checked_backend, take_apart
 from rlcd.backbones.causal.serving.static import StaticPasses
+from rlcd.backbones.causal.trainable import CausalTrainable
 from rlcd.backbones.selfcheck import distance
 from rlcd.model.forest import Pack, Tree
 from rlcd.sampler.scheduler import Scheduler
@@ -133,11 +133,11 @@ def test_the_check_that_an_accelerator_gets_is_bidirectional_too(monkeypatch):
 def test_training_has_the_gradients_of_plain_masked_passes(family, monkeypatch):
     monkeypatch.setattr(attention, "_BRANCH_TOKENS", 32)
     trees, plain = [*SHORT, *tiny.trees((200, 50, 30), bidirectional=True)], model_of(family)
-    plant_forest(fast := copy.deepcopy(plain))
-    got, wanted = forest_hidden(fast, Pack(trees), torch.float32)[0], plain_hidden(plain, trees)
+    fast = CausalTrainable(copy.deepcopy(plain), None, "fp32", "full")
+    got, wanted = fast.hidden(Pack(trees))[0], plain_hidden(plain, trees)
     torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
     slopes = [
         torch.autograd.grad(hidden[:, 0].mean(), [*model.model.parameters()])
-        for hidden, model in ((got, fast), (wanted, plain))
+        for hidden, model in ((got, fast.module), (wanted, plain))
     ]
     torch.testing.assert_close(*slopes, atol=1e-4, rtol=1e-4)
