@@ -60,7 +60,7 @@ def _working_dtype(like: Tensor) -> torch.dtype:
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, causal: bool = False
+    query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """Attend over [B, tokens, heads, dim]."""
     if not query.is_cpu:  # The memory-efficient GPU kernel takes no grouped heads.
