@@ -108,7 +108,7 @@ def _variants(
 
 
 def _reversed(model: Model, request: Request) -> Request:
-    """Show open choices in reverse. A request's own order never reaches the prompt."""
+    """Show open choices in reverse. rlcd's own prompt would sort a reversed request."""
     branches, readings = list(request.tree.branches), dict(request.readings)
     for name, reading in request.readings.items():
         if reading.readout == "open":

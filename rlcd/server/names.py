@@ -18,8 +18,10 @@ def pinned_name(folder: Folder) -> str:
     parts = [folder.origin.revision, ascii(portable)]
     if manifest.format > 1:  # Format 1's names were given out without these, and stay as they are.
         parts.append(ascii([manifest.frame.page_options, manifest.shape, manifest.backbone]))
-    if manifest.probe_temperatures:  # Only format 3 has any.
+    if manifest.probe_temperatures:  # Formats 1 and 2 have none.
         parts.append(ascii(manifest.probe_temperatures))
+    if manifest.frame.published:
+        parts.append(ascii([manifest.frame.template, manifest.frame.bidirectional]))
     return f"{folder.name}@{hashlib.sha256(' '.join(parts).encode()).hexdigest()[:12]}"
 
 

@@ -49,7 +49,7 @@ class Settings(Recipe):
 
 def default_page(start: Folder) -> int:
     """Give the most options to show in one list. A trained model keeps the prompt that it knows."""
-    if start.has_heads:
+    if start.has_heads or start.manifest.frame.published:
         return start.manifest.frame.page_options
     return _PAGE_OPTIONS if backbone_of(start).costs().width < _SMALL_WIDTH else 0
 

@@ -109,9 +109,10 @@ class Disturber:
         before, after = _additions(random.choice(free)[0].question, len(example.trunk), random)
         learned, gap = self.renderer.frame.learned, random.choice([" ", "\n", "\n\n"])
         branches = [length for each, *_ in free if not each.rows for length in each.lengths]
+        open_ended = learned and not self.renderer.frame.template.after_state
         try:
             # A causal base reads text that follows a state as one more branch of the plain row.
-            if learned and isinstance(example.state, str) and not (before or branches):
+            if open_ended and isinstance(example.state, str) and not (before or branches):
                 tail = self.renderer.words(gap + after)
                 self.renderer.check(len(example.trunk), len(tail) + len(learned), 0)
                 size = len(tail) + len(learned)

@@ -63,7 +63,8 @@ def start_baseline(plan: Plan, start: Model) -> dict[str, list[dict[str, Answer]
     said = answer(start, start.requests(rows[n] for n in drawn), "Trying the starting model")
     found = dict(zip(drawn, said, strict=True))
     answers = [found.get(number, {}) for number in range(len(rows))]
-    return {"starting model" if plan.start.has_heads else "untrained base": answers}
+    trained = plan.start.has_heads or plan.start.manifest.frame.published
+    return {"starting model" if trained else "untrained base": answers}
 
 
 def _try_readouts(

@@ -44,9 +44,10 @@ class Batch:
         reports = [target.feedback or Feedback() for target in targets]
         self.checks = {row: each.verify for row, each in enumerate(reports) if each.verify}
         branches = np.repeat(firsts, counts) + [target.branch for target in targets]
+        seams = np.repeat([item.tree.seam for item in items], counts)
         hinted = [
-            (np.add(target.ends, self.pack.branches[branch].start), target.label)
-            for target, branch in zip(targets, branches, strict=True)
+            (np.add(target.ends, self.pack.branches[branch].start + seam), target.label)
+            for target, branch, seam in zip(targets, branches, seams, strict=True)
             if target.ends and objective.hint_weight
         ]
         self.hints: tuple[np.ndarray, ...] = ()

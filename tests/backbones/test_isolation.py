@@ -35,7 +35,7 @@ def _new_tensors_hold_nan():
 
 
 def narrow(family, **changes):
-    return tiny.model(family, **NARROW | (HYBRID if family == "qwen3_5_text" else {}) | changes)
+    return tiny.model(family, **NARROW | (HYBRID if family in tiny.HYBRIDS else {}) | changes)
 
 
 def eager_and_static(model, packs, fused):

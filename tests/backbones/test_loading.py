@@ -89,7 +89,6 @@ def test_published_configs_are_accepted_or_refused_for_their_true_reason(root, t
         "Qwen--Qwen3-32B-FP8": "already quantised",
         "nvidia--Qwen3.6-27B-NVFP4": "already quantised",
         "Qwen--Qwen3-VL-4B-Instruct": "type 'qwen3_vl' are not supported",
-        "Qwen--Qwen3.5-35B-A3B": "type 'qwen3_5_moe' are not supported",
     }
     assert reasons.keys() < {file.stem for file in files}
     for file in files:

@@ -87,10 +87,10 @@ def test_a_cached_state_costs_only_its_branches_and_a_grown_one_its_new_tokens(f
     answers, tokens = cost(cached, [LONG], OPEN)
     same(answers, cold.decide([LONG], OPEN))
     shared = len(cached.renderer.words("\n\nQuestion: "))
-    assert tokens == branches - (0 if family == "qwen3_5_text" else shared)
+    assert tokens == branches - (0 if family in tiny.HYBRIDS else shared)
     answers, tokens = cost(cached, [LONG, "Done."], OPEN)
     same(answers, cold.decide([LONG, "Done."], OPEN))
-    assert (tokens < branches + 12) != (family == "qwen3_5_text")
+    assert (tokens < branches + 12) != (family in tiny.HYBRIDS)
 
 
 def test_the_cache_keeps_within_its_bytes_and_drops_the_oldest(base):

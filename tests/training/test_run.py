@@ -124,7 +124,7 @@ def test_every_shipped_recipe_names_its_base_and_takes_two_steps_on_its_family(
     base, small, tmp_path
 ):
     recipes = shipped_recipes()
-    assert set(recipes) == {"quickstart", "rlcd", "general", "general-cpu", *SHAPES}
+    assert set(recipes) == {"quickstart", "rlcd", "general", "general-cpu", "published", *SHAPES}
     for name in recipes:
         if name in SHAPES:
             assert make_recipe(name, {}).base.lower() == f"qwen/{name}"

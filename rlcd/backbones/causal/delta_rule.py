@@ -85,13 +85,18 @@ def without_fla(device: torch.device) -> Iterator[None]:
     if not _has_fla(device):
         yield
         return
-    from transformers.models.qwen3_5 import modeling_qwen3_5 as module
+    from transformers.models.qwen3_5 import modeling_qwen3_5
+    from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
-    own, module.torch_chunk_gated_delta_rule = module.torch_chunk_gated_delta_rule, plain_rule
+    modules = modeling_qwen3_5, modeling_qwen3_5_moe
+    own = {module: module.torch_chunk_gated_delta_rule for module in modules}
     try:
+        for module in modules:
+            vars(module)["torch_chunk_gated_delta_rule"] = plain_rule
         yield
     finally:
-        module.torch_chunk_gated_delta_rule = own
+        for module, rule in own.items():
+            vars(module)["torch_chunk_gated_delta_rule"] = rule
 
 
 def _has_fla(device: torch.device) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from rlcd.backbones.causal.families import is_hybrid, read_config
+from rlcd.backbones.causal.families import is_hybrid, is_mixture, read_config
 from rlcd.backbones.causal.layers import plain_hidden, text_model
 from rlcd.backbones.causal.selfcheck import affords_crowd, crowd_trees, mismatch, probe_trees
 from rlcd.backbones.causal.serving.decoder import Decoder, Kernels, Memory
@@ -62,7 +62,7 @@ class TorchBackend:
         self.pack_tokens = 4096 if decoder.device.type == "cuda" else 1024
         self.pack_trees = 31 if hybrid else 511  # A hybrid's states take tens of MB a tree.
         self.fused = _suits_triton(decoder)
-        self.recordable = decoder.config.model_type != "qwen3_moe"  # Routing waits for the host.
+        self.recordable = not is_mixture(decoder.config)  # Routing waits for the host.
         self.static: StaticPasses | None = None
         self._memory = decoder.allocate(2 * self.pack_tokens, self.pack_trees + 1)
 
@@ -145,9 +145,11 @@ class TorchBackend:
     def _run_crowd(self) -> list[np.ndarray]:
         """Run the crowd's long tree in two slices, and then the whole crowd."""
         crowd = crowd_trees(self._probes)
-        trunk, cut = crowd[0].trunk, len(crowd[0].trunk) // 3
-        [prefix] = self._run_soiled([Work(Tree(trunk[:cut], ()), keep=True)])[1]
-        rest = Work(Tree(trunk[cut:], crowd[0].branches, cut), prefix)
+        tree = crowd[0]
+        cut = len(tree.trunk) // (1 if tree.bidirectional else 3)
+        first = replace(tree, trunk=tree.trunk[:cut], branches=())
+        [prefix] = self._run_soiled([Work(first, keep=True)])[1]
+        rest = Work(replace(tree, trunk=tree.trunk[cut:], past=cut), prefix)
         return [self._run_soiled(work)[0] for work in ([rest], [*map(Work, crowd)])]
 
     def _run_soiled(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
