@@ -52,6 +52,7 @@ FAMILIES["qwen3_5_moe_text"] = FAMILIES["qwen3_5_text"] | {
     "shared_expert_intermediate_size": 128,
 }
 HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text")
+DENSE = [name for name, sizes in FAMILIES.items() if "num_experts" not in sizes]
 
 
 def tokenizer():

@@ -9,7 +9,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rlcd.backbones import graphs
 from rlcd.backbones.causal import forward, layouts
-from rlcd.backbones.causal.families import is_mixture
 from rlcd.backbones.causal.layers import plain_hidden
 from rlcd.backbones.causal.trainable import CausalTrainable, _add_adapter
 from rlcd.backbones.fallback import FALLBACKS, step_error
@@ -18,7 +17,6 @@ from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.model.forest import Pack, Tree
 from tests import encoders, tiny
 
-DENSE = [name for name in tiny.FAMILIES if not is_mixture(tiny.config(name))]
 CPU = torch.device("cpu")
 
 
@@ -115,7 +113,7 @@ def test_frozen_layers_are_computed_once_and_change_no_gradient_above_them(famil
     assert not calls
 
 
-@pytest.mark.parametrize("family", DENSE)
+@pytest.mark.parametrize("family", tiny.DENSE)
 def test_one_recording_serves_other_packs_and_later_weights(family, tapes):
     plain, fast = adapted(family, Adaptation(static=True))
     assert_same_gradients(plain, fast, packs())
@@ -192,7 +190,7 @@ def test_compiled_layers_are_used_only_if_they_are_right(wrong, monkeypatch, cap
 @pytest.mark.gpu
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("family", DENSE)
+@pytest.mark.parametrize("family", tiny.DENSE)
 def test_gpu_graphs_give_plain_gradients(family, precision, compiled):
     FALLBACKS.clear()
     both = adapted(family, Adaptation(static=True, compiled=compiled), "cuda", precision)

@@ -13,10 +13,11 @@ import torch
 from accelerate import PartialState
 from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
+from tqdm import tqdm
 
 import rlcd
 from rlcd.training import trainer
-from tests import toy
+from tests import encoders, tiny, toy
 
 
 @pytest.fixture
@@ -63,6 +64,52 @@ def adapter(model):
 
 def saved(tmp_path):
     return {path: path.read_bytes() for path in tmp_path.glob("m.unfinished/*/*/*")}
+
+
+@pytest.mark.parametrize("kind", [*tiny.DENSE, *encoders.FAMILIES])
+def test_static_steps_give_the_eager_steps_weights(kind, base, encoder, tmp_path, capsys):
+    start = base(kind) if kind in tiny.DENSE else encoder(kind)
+    settings = toy.QUICK | {"batch_tokens": 200, "pack_tokens": 120, "max_steps": 3, "holdout": 0}
+    settings |= {"device": "cpu", "precision": "fp32", "questions": toy.QUESTIONS, "base": start}
+    file = "adapter/adapter_model.safetensors" if kind in tiny.DENSE else "model.safetensors"
+
+    def weights(name, **more):
+        rlcd.train(toy.records(30), out=tmp_path / name, **settings | more)
+        return torch.cat([each.flatten() for each in load_file(tmp_path / name / file).values()])
+
+    eager, static = (weights(f"m{each}", static_steps=each) for each in (False, True))
+    assert "failed" not in capsys.readouterr().err
+    # Adam gives a gradient that is all rounding a whole step, so a few weights differ by that.
+    moved = eager - weights("unmoved", learning_rate=1e-12, max_steps=1)
+    assert 0 < (static - eager).norm() < 0.05 * moved.norm()
+
+
+@pytest.mark.parametrize("more", [{"static_steps": True}, {"frozen_share": 0.5}], ids=str)
+def test_a_resumed_run_is_exact_on_the_fast_paths(more, train, on_pass):
+    more = more | {"epochs": 2, "batch_tokens": 600}
+    whole = adapter(train("whole", **more))
+    stop(train, on_pass, 2, **more)
+    on_pass(lambda *_: None)
+    torch.testing.assert_close(adapter(train(**more)), whole, atol=0, rtol=0)
+
+
+def test_static_steps_are_refused_where_they_cannot_be_recorded(train):
+    with pytest.raises(rlcd.InputError, match="static_steps goes with"):
+        train(static_steps=True, method="full")
+
+
+def test_one_bar_covers_the_whole_run(train, monkeypatch):
+    stages, update = [], tqdm.update
+
+    def watched(meter, work):
+        stages.append((meter.desc, (meter.n + work) / meter.total))
+        update(meter, work)
+
+    monkeypatch.setattr(tqdm, "update", watched)
+    train(folds=2, fine_tune=True, holdout=None, epochs=2, max_steps=None)
+    titles, shares = zip(*stages, strict=True)
+    assert {"Trying the starting model", "Training", "Testing"} <= set(titles)
+    assert sorted(shares) == list(shares) and shares[-1] > 0.7
 
 
 @pytest.mark.parametrize(("steps", "failed"), [(3, 3), (30, 17)], ids=["at its end", "early"])

@@ -51,7 +51,7 @@ class Block:
             return source.index_select(0, index.flatten()).unflatten(0, index.shape)
 
         parts = take(query, self.queries), take(key, self.keys), take(value, self.keys)
-        return _attend(*parts, mask=self.mask(_working_dtype(query))).flatten(0, 1)
+        return attend_batch(*parts, mask=self.mask(_working_dtype(query))).flatten(0, 1)
 
 
 def _working_dtype(like: Tensor) -> torch.dtype:
@@ -59,7 +59,7 @@ def _working_dtype(like: Tensor) -> torch.dtype:
     return torch.float32 if like.is_cpu and like.element_size() < 4 else like.dtype
 
 
-def _attend(
+def attend_batch(
     query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """Attend over [B, tokens, heads, dim]."""
@@ -103,7 +103,7 @@ class BlockAttention:
                 slots = slice(span.root, span.fork + span.shift)
                 trunk = query[None, span.start : span.fork], key[None, slots], value[None, slots]
                 causal = self.pack.sight.last[span.start] == span.root
-                outs.append(_attend(*trunk, causal=bool(causal))[0])
+                outs.append(attend_batch(*trunk, causal=bool(causal))[0])
             for block in blocks:
                 if torch.is_grad_enabled() and block.keys.shape[1] > _KEPT_KEYS:
                     outs.append(checkpoint(block.attend, query, key, value, use_reentrant=False))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcd.backbones.causal.attention import BlockAttention, _attend
+from rlcd.backbones.causal.attention import BlockAttention, attend_batch
 from rlcd.backbones.causal.delta_rule import Rule
 from rlcd.backbones.causal.families import is_hybrid
 from rlcd.backbones.causal.flash import FlashAttention
@@ -125,7 +125,7 @@ class StaticLayout:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         lanes = self._lanes
-        return lanes.gather(_attend(*map(lanes.spread, (query, key, value)), mask=self._mask))
+        return lanes.gather(attend_batch(*map(lanes.spread, (query, key, value)), mask=self._mask))
 
     def recur(self, x: Tensor, taps: Tensor, decay: Tensor, beta: Tensor) -> Tensor:
         lanes, rows = self._lanes, torch.cat([torch.zeros_like(x[:1]), x])
