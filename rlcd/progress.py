@@ -1,7 +1,7 @@
 """Notices and progress bars. Both go to standard error, which leaves standard output for data."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -61,9 +61,10 @@ def skip(work: float) -> None:
         meter.total = max(meter.n, meter.total - work)
 
 
-def track(title: str | None, rows: Iterable[T], tokens: Sequence[int]) -> Iterator[T]:
-    """Give rows of so many tokens each, under the whole command's bar or else under their own."""
-    own = bar(title if _WHOLE.get() is None else None, len(tokens), iterable=rows)
-    for row, work in zip(own, tokens, strict=True):
-        advance(title, work)
+def track(title: str | None, rows: Iterable[T], count: int, work: Callable[[], int]) -> Iterator[T]:
+    """Give rows under their own bar, or else under the whole command's, as `work()` grows."""
+    done = work()
+    for row in bar(title if _WHOLE.get() is None else None, count, iterable=rows):
+        before, done = done, work()
+        advance(title, done - before)
         yield row

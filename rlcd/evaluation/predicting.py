@@ -26,7 +26,7 @@ def run(
 ) -> Iterable[tuple[Request, list[np.ndarray]]]:
     """Give each request with its hidden states, under a progress bar."""
     requests = list(requests)
-    return track(title, model.run(requests), [each.tree.size for each in requests])
+    return track(title, model.run(requests), len(requests), lambda: model.scheduler.tokens_computed)
 
 
 def predict(

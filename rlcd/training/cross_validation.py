@@ -20,7 +20,8 @@ from rlcd.model.manifest import Manifest
 from rlcd.model.registry import gather_questions
 from rlcd.progress import say
 from rlcd.sampler.model import Model
-from rlcd.training.held_out import READOUTS, HeldOut, with_better_readouts
+from rlcd.schema.examples import Example
+from rlcd.training.held_out import READOUTS, HeldOut, is_far_behind, with_better_readouts
 from rlcd.training.plan import TRIAL_TOKENS, Plan
 from rlcd.training.tuning import adapt, as_model, tune, untuned
 
@@ -128,31 +129,43 @@ def _tune_folds(
     adapt(plan, trainable)
     weights = [each for each in trainable.module.parameters() if each.requires_grad]
     initial, numbers = [each.detach().to("cpu", copy=True) for each in weights], itertools.count(1)
-    readouts: tuple[Readout | None, ...] = READOUTS if both else (None,)
+    trial: list[Example] = []
+    tried: dict[Readout, list[Prediction]] = {each: [] for each in READOUTS}
 
-    def try_fold(rows: Split) -> list[tuple[Prediction, ...]]:
+    def try_fold(rows: Split) -> list[dict[Readout | None, Prediction]]:
         fold, number = plan.fold(rows), next(numbers)
         say(f"Fold {number} of {plan.settings.folds}")
         heads = starts[number - 1] if starts else untuned(fold, trainable).heads
         model = as_model(
             fold, trainable, tune(fold, trainable, heads, plan.workspace / f"fold-{number}")
         )
-        said = [predict(model, rows.held_out, "Testing", readout) for readout in readouts]
+
+        def ask(readout: Readout | None) -> list[Prediction]:
+            found = predict(model, rows.held_out, "Testing", readout)
+            return [Prediction(each.logits) for each in found]
+
+        said: dict[Readout | None, list[Prediction]] = {None: ask("learned" if both else None)}
+        if both and not is_far_behind(plan, trial, tried):
+            said |= {"learned": said[None], "open": ask("open")}
+            trial.extend(rows.held_out)
+            for readout in READOUTS:
+                tried[readout] += said[readout]
         with torch.no_grad():
             for weight, value in zip(weights, initial, strict=True):
                 weight.copy_(value)
-        return [tuple(Prediction(each.logits) for each in row) for row in zip(*said, strict=True)]
+        return [dict(zip(said, row, strict=True)) for row in zip(*said.values(), strict=True)]
 
     found, rows = out_of_fold(plan.rows, try_fold), plan.rows.held_out
     if not both:
-        return HeldOut(plan.manifest, [only for (only,) in found], plan.rows)
-    tried = dict(zip(READOUTS, zip(*found, strict=True), strict=True))
-    manifest, notes = with_better_readouts(plan, rows, tried)
+        return HeldOut(plan.manifest, [each[None] for each in found], plan.rows)
+    manifest, notes = with_better_readouts(plan, trial, tried)
     catalogue = Catalogue(manifest.questions)
 
-    def chosen(number: int) -> Prediction:
-        matches = {name: catalogue.find(each) for name, each in rows[number].questions.items()}
+    def chosen(row: Example, said: dict[Readout | None, Prediction]) -> Prediction:
+        matches = {name: catalogue.find(each) for name, each in row.questions.items()}
         used = {name: match.known.readout if match else "open" for name, match in matches.items()}
-        return Prediction({name: tried[each][number].logits[name] for name, each in used.items()})
+        return Prediction(
+            {name: said.get(each, said[None]).logits[name] for name, each in used.items()}
+        )
 
-    return HeldOut(manifest, list(map(chosen, range(len(rows)))), plan.rows, notes=notes)
+    return HeldOut(manifest, list(map(chosen, rows, found)), plan.rows, notes=notes)

@@ -15,20 +15,13 @@ _CARD_STEP_FLOPS = {True: 3e12, False: 3e13}
 class Effort(NamedTuple):
     """Work is counted in tokens answered, and each takes `flops` operations.
 
-    `tokens` are trained on, in `steps` of one `step`'s work each, over all folds. `rest` is the
-    work of all else.
+    `tokens` are trained on over all folds, `step` is the work of one step, and `total` of all.
     """
 
     flops: float
     tokens: float
-    steps: int
     step: float
-    rest: float
-
-    @property
-    def total(self) -> float:
-        """The whole command's work."""
-        return self.steps * self.step + self.rest
+    total: float
 
 
 def effort_of(plan: Plan) -> Effort:
@@ -40,26 +33,29 @@ def effort_of(plan: Plan) -> Effort:
     learning = costs.flops_per_token(context, settings.method) / forward
     learning = (1 - frozen) * (learning + settings.gradient_checkpointing)
     rows = settings.epochs * epoch / len(plan.batches)  # The tokens of a step's own rows.
-    added = rows * (added_share(plan) - 1)
     shared = 0 if plan.backbone.starts_from_probe else len(plan.manifest.frame.opening)
-    step = (rows * (1 - shared * len(examples) / epoch) + added) * learning
-    step += 1.4 * added * frozen  # Added tokens pass the frozen layers, some with their trunks.
-    step /= int(os.environ.get("WORLD_SIZE", 1))
-    if plan.device.type == "cuda":
-        step = max(step, _CARD_STEP_FLOPS[settings.static_steps] / forward)
-    else:
-        step += _CPU_STEP_TOKENS * learning
-    # The folds and the last run together see each row once for each fold.
-    steps = 0 if settings.fine_tune is False else plan.steps * (settings.folds or 1)
-    rest = _answered_tokens(plan) + frozen * epoch * bool(steps)
-    return Effort(forward, steps * (rows + added), steps, step, rest)
+
+    def step(share: float) -> float:
+        added = rows * (share - 1)
+        work = (rows * (1 - shared * len(examples) / epoch) + added) * learning
+        work += 1.4 * added * frozen  # Added tokens pass the frozen layers, some with their trunks.
+        work /= int(os.environ.get("WORLD_SIZE", 1))
+        if plan.device.type == "cuda":
+            return max(work, _CARD_STEP_FLOPS[settings.static_steps] / forward)
+        return work + _CPU_STEP_TOKENS * learning
+
+    # Together, the folds see each row one time less than there are folds.
+    shares = [added_share(plan)] + [added_share(plan, False)] * ((settings.folds or 1) - 1)
+    steps = 0 if settings.fine_tune is False else plan.steps
+    total = steps * sum(map(step, shares)) + _answered_tokens(plan) + frozen * epoch * bool(steps)
+    return Effort(forward, steps * rows * sum(shares), step(shares[0]), total)
 
 
-def added_share(plan: Plan) -> float:
+def added_share(plan: Plan, disturbed: bool = True) -> float:
     """Give a step's tokens over those of its own rows."""
     settings = plan.settings
-    disturbed = settings.disturb_share * (plan.disturb.chance > 0)
-    return 1 + settings.open_share + settings.kl_share + disturbed
+    disturbing = settings.disturb_share * (disturbed and plan.disturb.chance > 0)
+    return 1 + settings.open_share + settings.kl_share + disturbing
 
 
 def _answered_tokens(plan: Plan) -> float:
@@ -72,7 +68,8 @@ def _answered_tokens(plan: Plan) -> float:
     opened = size + sum(each.optional_tokens for each in examples) / len(examples)
     references = plan.settings.kl_share * size * len(examples)
     if plan.rows.folds:
-        return rows * size + references + 2 * min(held * opened, 4 * TRIAL_TOKENS[plan.device.type])
+        trial = min(held * opened, 4 * TRIAL_TOKENS[plan.device.type])
+        return rows * size + references + trial * (1 + 1 / (plan.settings.folds or 1))
     tried = min(held, plan.settings.baseline_rows)
     tried += min(held, FIRST_TRIAL_ROWS) * (plan.settings.readout == "auto")
     return rows * size + references + tried * opened

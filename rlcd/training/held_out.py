@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rlcd.calibration.readouts import choose_readouts, open_leads
 from rlcd.calibration.samples import Vectors
+from rlcd.data.evidence import LEAST_FAMILIES
 from rlcd.data.feedback import awaits_verdict, judge
 from rlcd.data.split import Split
 from rlcd.evaluation.predicting import answer, cluster, predict, sample_open
@@ -74,11 +75,19 @@ def _try_readouts(
     drawn = [rows[n] for n in sample_open(model, rows, tokens=TRIAL_TOKENS[plan.device.type])]
     first, rest = drawn[:FIRST_TRIAL_ROWS], drawn[FIRST_TRIAL_ROWS:]
     tried = {each: predict(model, first, f"Trying {each}", each) for each in READOUTS}
-    leads = open_leads(plan.manifest, first, _logits(tried), plan.taught)
-    whole = all(row.labels.keys() >= plan.taught for row in first)
-    if whole and max(leads.values(), default=0) < 0 and sum(leads.values()) < -_FAR_BEHIND:
+    if is_far_behind(plan, first, tried):
         return first, tried
     return drawn, {k: tried[k] + predict(model, rest, f"Trying {k}", k) for k in READOUTS}
+
+
+def is_far_behind(
+    plan: Plan, rows: Sequence[Example], tried: Mapping[Readout, Sequence[Prediction]]
+) -> bool:
+    """Say whether these rows are enough to give up on the open read-out for every question."""
+    if len(rows) < LEAST_FAMILIES or not all(row.labels.keys() >= plan.taught for row in rows):
+        return False
+    leads = open_leads(plan.manifest, rows, _logits(tried), plan.taught).values()
+    return max(leads, default=0) < 0 and sum(leads) < -_FAR_BEHIND
 
 
 def _logits(tried: Mapping[Readout, Sequence[Prediction]]) -> dict[Readout, Vectors]:

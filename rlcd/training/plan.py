@@ -88,7 +88,10 @@ class Plan:
         return min(len(self.batches), self.settings.max_steps or len(self.batches))
 
     def fold(self, rows: Split) -> "Plan":
-        """Give the plan that trains on one of `rows.each_fold()`."""
+        """Give the plan that trains on one of `rows.each_fold()`.
+
+        It disturbs no rows, since it is only ever asked about plain ones.
+        """
         kept = {row.family for row in rows.train}
         pairs = zip(self.rows.train, self.examples, strict=True)
         known = with_priors(self.manifest.questions, rows.train)
@@ -97,6 +100,7 @@ class Plan:
             settings=self.settings.model_copy(update={"report_to": []}),
             manifest=replace(self.manifest, questions=known),
             rows=rows,
+            disturb=Disturber(self.backbone.renderer),
             examples=[example for row, example in pairs if row.family in kept],
         )
 
