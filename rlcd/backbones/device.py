@@ -130,6 +130,8 @@ def keep_freed_memory() -> None:
 def release_memory() -> None:
     """Hand back what a dropped model held, before the next one loads."""
     gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # This overrides `keep_freed_memory`, once.
+        ctypes.CDLL(None).malloc_trim(0)
     for backend in (torch.cuda, torch.mps):  # `torch.accelerator.empty_cache` raises on a Mac.
         if backend.is_available():
             backend.empty_cache()

@@ -1,13 +1,53 @@
 """`rlcd.load`: open a model and put it on the best back end for this machine."""
 
 import os
+import threading
+from collections.abc import Hashable
+from typing import Any
+from weakref import WeakValueDictionary
 
+from rlcd.backbones.causal.backbone import CausalBackbone
+from rlcd.backbones.protocol import Backend
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.model.folder import Folder
+from rlcd.model.heads import Heads
 from rlcd.sampler.model import Model
 from rlcd.sampler.scheduler import Scheduler
 
 DEFAULT_CACHE_BYTES = 2**30
+
+
+class SharedBases:
+    """The bases that adapters share. Each stays loaded for just as long as a model uses it."""
+
+    def __init__(self) -> None:
+        self._bases: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._bases)
+
+    def serve(self, backbone: CausalBackbone, device: str, precision: str) -> tuple[Backend, Heads]:
+        """Load a model's serving pass, and its base if no other model has. Threads take turns."""
+        from rlcd.backbones.causal.serving.backend import load_shared
+        from rlcd.backbones.device import release_memory
+
+        folder, renderer = backbone.folder, backbone.renderer
+        with self._lock:
+            served = load_shared(folder, renderer, device, precision, self._bases, base_key(folder))
+        release_memory()  # What the plain pass took.
+        return served
+
+
+def base_key(folder: Folder) -> Hashable | None:
+    """Give what is equal for models that can share a base, or None for one that cannot.
+
+    Those that can are causal models that were trained or calibrated here, and lie on a base.
+    """
+    manifest = folder.manifest
+    if manifest.backbone == "causal" and manifest.needs_base and folder.has_heads:
+        return manifest.base, manifest.weights == "qlora"
+    return None
 
 
 def load(
@@ -25,8 +65,26 @@ def load(
     return load_folder(open_model(model), device, precision, cache_bytes)
 
 
-def load_folder(folder: Folder, device: str, precision: str, cache_bytes: int = 0) -> Model:
-    """Load an opened model."""
+def load_folder(
+    folder: Folder,
+    device: str,
+    precision: str,
+    cache_bytes: int = 0,
+    shared: SharedBases | None = None,
+) -> Model:
+    """Load an opened model.
+
+    With `shared`, one that has a `base_key` keeps its adapter unmerged, which is a little slower.
+    MLX shares nothing.
+    """
     backbone = backbone_of(folder)
-    backend, heads = backbone.serve(device, precision)
+    if (
+        shared is not None
+        and base_key(folder)
+        and isinstance(backbone, CausalBackbone)
+        and not backbone._uses_mlx(device)
+    ):
+        backend, heads = shared.serve(backbone, device, precision)
+    else:
+        backend, heads = backbone.serve(device, precision)
     return Model(folder, backbone.renderer, heads, Scheduler(backend, cache_bytes), folder.ood())

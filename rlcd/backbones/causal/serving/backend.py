@@ -1,7 +1,7 @@
 """The back end for CUDA, ROCm, MPS and CPUs."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
@@ -17,6 +17,7 @@ from rlcd.backbones.causal.layers import plain_hidden, text_model
 from rlcd.backbones.causal.selfcheck import affords_crowd, crowd_trees, mismatch, probe_trees
 from rlcd.backbones.causal.serving.decoder import Decoder, Kernels, Memory
 from rlcd.backbones.causal.serving.linear import ModuleWeights, TensorWeights
+from rlcd.backbones.causal.serving.shared import SharedBase
 from rlcd.backbones.causal.serving.static import SIZES, Capacity, StaticPasses
 from rlcd.backbones.causal.serving.torch_kernels import TorchKernels
 from rlcd.backbones.causal.weights import load_weights, merge
@@ -31,7 +32,7 @@ from rlcd.backbones.fallback import passes
 from rlcd.backbones.protocol import Backend, Prefix, PrefixReuse, Work
 from rlcd.backbones.selfcheck import TOLERANCE, require_match
 from rlcd.errors import ModelError
-from rlcd.model.folder import QUANTISED, Folder
+from rlcd.model.folder import ADAPTER, QUANTISED, Folder
 from rlcd.model.forest import Pack, Tree
 from rlcd.model.heads import Heads
 from rlcd.model.prompt import Renderer
@@ -51,10 +52,19 @@ class TorchPrefix:
 
 
 class TorchBackend:
-    """Runs a decoder: eagerly at first, and from recorded graphs once a GPU has warmed up."""
+    """Runs a decoder: eagerly at first, and from recorded graphs once a GPU has warmed up.
 
-    def __init__(self, decoder: Decoder, precision: str, probes: Sequence[Tree]) -> None:
-        self.decoder, self.precision, self._probes = decoder, precision, probes
+    Back ends on one shared `base` take turns by the pass.
+    """
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        precision: str,
+        probes: Sequence[Tree],
+        base: SharedBase | None = None,
+    ) -> None:
+        self.decoder, self.precision, self._probes, self._base = decoder, precision, probes, base
         if decoder.device.type == "cpu":
             keep_freed_memory()
         hybrid, self.slicing = is_hybrid(decoder.config), True
@@ -64,11 +74,15 @@ class TorchBackend:
         self.fused = _suits_triton(decoder)
         self.recordable = not is_mixture(decoder.config)  # Routing waits for the host.
         self.static: StaticPasses | None = None
-        self._memory = decoder.allocate(2 * self.pack_tokens, self.pack_trees + 1)
+        memory = base.memory if base else None
+        self._memory = memory or decoder.allocate(2 * self.pack_tokens, self.pack_trees + 1)
+        if base:
+            base.memory = self._memory
 
     @property
     def description(self) -> str:
         extras = [", fused kernels"] * self.fused + [", static sizes"] * bool(self.static)
+        extras += [", shared base"] * bool(self._base)
         return f"{describe_device(self.decoder.device)}, {self.precision}{''.join(extras)}"
 
     @torch.no_grad()
@@ -76,7 +90,7 @@ class TorchBackend:
         pack, memory = Pack([each.tree for each in work]), self._memory
         if pack.slots > memory.keys_values.shape[1]:
             memory = self.decoder.allocate(pack.slots, len(work))
-        with self._on_device():
+        with self._turn():
             _restore(memory, pack, work)
             hidden = self.static.run(pack) if self.static and memory is self._memory else None
             if hidden is None:
@@ -135,8 +149,7 @@ class TorchBackend:
 
         def error() -> float:
             expected = hidden()
-            with self._on_device():
-                self.static = StaticPasses(self.decoder, self._memory, self.kernels, sizes)
+            self.static = StaticPasses(self.decoder, self._memory, self.kernels, sizes, self._turn)
             return mismatch(hidden(), expected, self.decoder.config, self.precision)
 
         if not passes("static sizes", error, TOLERANCE[self.precision], "Running eagerly."):
@@ -154,12 +167,19 @@ class TorchBackend:
 
     def _run_soiled(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
         """Start from NaN, so that a pass that reads what it has not cleared always fails."""
-        self._memory.fill(torch.nan)
-        return self.run(work)
+        with self._turn():
+            self._memory.fill(torch.nan)
+            return self.run(work)
 
-    def _on_device(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Have the scratch memory to itself, with its card as the current one."""
         device = self.decoder.device
-        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        with (
+            self._base.turn if self._base else nullcontext(),
+            torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
+        ):
+            yield
 
 
 def _restore(memory: Memory, pack: Pack, work: Sequence[Work]) -> None:
@@ -206,15 +226,39 @@ def load_torch(
     return backend, folder.heads()
 
 
+def load_shared(
+    folder: Folder,
+    renderer: Renderer,
+    device_name: str,
+    precision: str,
+    bases: MutableMapping[Any, Any],
+    key: object,
+) -> tuple[Backend, Heads]:
+    """Load a model over the base that `bases` holds for its `key`, or else put that there."""
+    device = choose_device(device_name)
+    precision = choose_precision(device, precision)
+    dtype, weights, place = DTYPES[precision], folder.manifest.weights, (key, device, precision)
+    if (base := bases.get(place)) is None:
+        bare = replace(folder, manifest=replace(folder.manifest, weights="base"))
+        base = SharedBase(load_weights(bare, dtype, device, quantise=weights == "qlora")[0], dtype)
+    model = base.plain(None if weights == "base" else folder.path / ADAPTER)
+    backend = checked_backend(folder.name, model, precision, probe_trees(renderer), base)
+    bases[place] = base  # Only now has it been checked against the weights as they were read.
+    return backend, folder.heads()
+
+
 @torch.no_grad()
-def checked_backend(name: str, model: Any, precision: str, probes: Sequence[Tree]) -> TorchBackend:
+def checked_backend(
+    name: str, model: Any, precision: str, probes: Sequence[Tree], base: SharedBase | None = None
+) -> TorchBackend:
     """Take a transformers model apart, and check the result against its plain passes."""
 
     def plain(trees: Sequence[Tree]) -> np.ndarray:
         return plain_hidden(model, trees).float().cpu().numpy()
 
     expected = plain(probes), plain(crowd_trees(probes)) if affords_crowd(model.device) else None
-    backend = TorchBackend(take_apart(model, DTYPES[precision]), precision, probes)
+    decoder = base.decoder(model) if base else take_apart(model, DTYPES[precision])
+    backend = TorchBackend(decoder, precision, probes, base)
     backend.recordable &= not getattr(model, "is_loaded_in_4bit", False)
     backend.check(name, *expected, precision)
     return backend

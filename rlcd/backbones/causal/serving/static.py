@@ -4,6 +4,7 @@ A short pass is hundreds of tiny kernels, and launching them takes longer than r
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +30,10 @@ class Capacity(NamedTuple):
 
 
 class StaticPasses:
-    """Pads a pack to the next fixed size with a filler tree, which no other tree can see."""
+    """Pads a pack to the next fixed size with a filler tree, which no other tree can see.
+
+    Each size is recorded within a `turn`, so other users of the memory wait for one at most.
+    """
 
     def __init__(
         self,
@@ -37,15 +41,17 @@ class StaticPasses:
         memory: Memory,
         make_kernels: Callable[[Capacity], Kernels],
         sizes: Sequence[int],
+        turn: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         self._decoder, self._memory = decoder, memory
         self._passes: dict[Capacity, tuple[Kernels, Callable[[], Tensor]]] = {}
         pool = torch.cuda.graph_pool_handle() if decoder.device.type == "cuda" else None
         for size in sorted(sizes, reverse=True):  # Smaller graphs then reuse the largest's memory.
             capacity = Capacity(size, max(8, size // 16), min(size // 8, memory.states.shape[1]))
-            kernels = make_kernels(capacity)
-            kernels.load(Pack([Tree([0] * (size - 1), [[0]])]))
-            self._passes[capacity] = kernels, self._record(kernels, pool)
+            with turn():
+                kernels = make_kernels(capacity)
+                kernels.load(Pack([Tree([0] * (size - 1), [[0]])]))
+                self._passes[capacity] = kernels, self._record(kernels, pool)
 
     def run(self, pack: Pack) -> Tensor | None:
         """Give [branches, hidden], or None if no fixed size holds this pack."""
