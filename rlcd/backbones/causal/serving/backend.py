@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rlcd.backbones.causal.families import is_hybrid, is_mixture, read_config
 from rlcd.backbones.causal.layers import plain_hidden, text_model
+from rlcd.backbones.causal.quantised import FP8
 from rlcd.backbones.causal.selfcheck import affords_crowd, crowd_trees, mismatch, probe_trees
 from rlcd.backbones.causal.serving.decoder import Decoder, Kernels, Memory
 from rlcd.backbones.causal.serving.linear import ModuleWeights, TensorWeights
@@ -74,6 +75,8 @@ class TorchBackend:
         self.fused = _suits_triton(decoder)
         self.recordable = not is_mixture(decoder.config)  # Routing waits for the host.
         self.static: StaticPasses | None = None
+        self.accelerated = decoder.device.type != "cpu"
+        self.rounding = precision  # The coarsest form that a pass's values go through.
         memory = base.memory if base else None
         self._memory = memory or decoder.allocate(2 * self.pack_tokens, self.pack_trees + 1)
         if base:
@@ -82,8 +85,17 @@ class TorchBackend:
     @property
     def description(self) -> str:
         extras = [", fused kernels"] * self.fused + [", static sizes"] * bool(self.static)
+        extras += [f", {self.rounding} products"] * (self.rounding != self.precision)
         extras += [", shared base"] * bool(self._base)
         return f"{describe_device(self.decoder.device)}, {self.precision}{''.join(extras)}"
+
+    @property
+    def spare_bytes(self) -> int:
+        """The memory that its card has left, which includes what torch holds and does not use."""
+        if (device := self.decoder.device).type != "cuda":
+            return 0
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
 
     @torch.no_grad()
     def run(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
@@ -110,12 +122,12 @@ class TorchBackend:
 
         return TritonKernels(self.decoder, capacity)
 
-    def check(self, name: str, probes: np.ndarray, crowd: np.ndarray | None, rounding: str) -> None:
+    def check(self, name: str, probes: np.ndarray, crowd: np.ndarray | None) -> None:
         """Keep the fastest kernels that give a plain pass's hidden states, and refuse if none do.
 
         Without those of the crowd, torch's kernels stand in for a plain pass over it.
         """
-        config, fused = self.decoder.config, self.fused
+        config, fused, rounding = self.decoder.config, self.fused, self.rounding
         if fused and crowd is None:
             self.fused = False
             crowd = self.run([Work(tree) for tree in crowd_trees(self._probes)])[0]
@@ -150,9 +162,9 @@ class TorchBackend:
         def error() -> float:
             expected = hidden()
             self.static = StaticPasses(self.decoder, self._memory, self.kernels, sizes, self._turn)
-            return mismatch(hidden(), expected, self.decoder.config, self.precision)
+            return mismatch(hidden(), expected, self.decoder.config, self.rounding)
 
-        if not passes("static sizes", error, TOLERANCE[self.precision], "Running eagerly."):
+        if not passes("static sizes", error, TOLERANCE[self.rounding], "Running eagerly."):
             self.static = None
 
     def _run_crowd(self) -> list[np.ndarray]:
@@ -220,9 +232,8 @@ def load_torch(
     if folder.manifest.weights != "quantised":
         model, heads = load_weights(folder, dtype, device)
         return checked_backend(folder.name, model, precision, probes), heads
-    backend = TorchBackend(_load_quantised(folder, dtype, device), precision, probes)
-    rounding = "int8" if folder.manifest.bits == 8 and device.type == "cpu" else precision
-    backend.check(folder.name, folder.probe(), None, rounding)
+    backend = _load_quantised(folder, device, precision, probes)
+    backend.check(folder.name, folder.probe(), None)
     return backend, folder.heads()
 
 
@@ -260,7 +271,7 @@ def checked_backend(
     decoder = base.decoder(model) if base else take_apart(model, DTYPES[precision])
     backend = TorchBackend(decoder, precision, probes, base)
     backend.recordable &= not getattr(model, "is_loaded_in_4bit", False)
-    backend.check(name, *expected, precision)
+    backend.check(name, *expected)
     return backend
 
 
@@ -274,10 +285,26 @@ def take_apart(model: Any, dtype: torch.dtype) -> Decoder:
     return Decoder(model.config, TensorWeights(tensors, dtype), dtype)
 
 
-def _load_quantised(folder: Folder, dtype: torch.dtype, device: torch.device) -> Decoder:
+def quantised_backend(
+    config: Any, tensors: dict[str, Tensor], precision: str, probes: Sequence[Tree]
+) -> TorchBackend:
+    """Make a back end, still unchecked, of an export's tensors. Those that it uses leave them."""
+    weights = TensorWeights(tensors, DTYPES[precision])
+    backend = TorchBackend(Decoder(config, weights, DTYPES[precision]), precision, probes)
+    backend.rounding = weights.rounding or precision
+    return backend
+
+
+def _load_quantised(
+    folder: Folder, device: torch.device, precision: str, probes: Sequence[Tree]
+) -> TorchBackend:
+    def placed(tensor: Tensor) -> Tensor:
+        lacking = tensor.dtype == FP8 and device.type == "mps"  # fp16 holds every FP8 value.
+        return (tensor.half() if lacking else tensor).to(device)
+
     try:
-        tensors = load_file(folder.path / QUANTISED, device=str(device))
-        decoder = Decoder(read_config(folder.path), TensorWeights(tensors, dtype), dtype)
+        tensors = {k: placed(v) for k, v in load_file(folder.path / QUANTISED).items()}
+        backend = quantised_backend(read_config(folder.path), tensors, precision, probes)
     except (OSError, SafetensorError, KeyError) as error:
         raise ModelError(f"{folder.path}: cannot load {QUANTISED}: {error!r}") from None
     if tensors:
@@ -285,4 +312,4 @@ def _load_quantised(folder: Folder, dtype: torch.dtype, device: torch.device) ->
             f"{folder.path}: {QUANTISED} holds weights that have no place in this model, such as "
             f"{min(tensors)}. Export the model again."
         )
-    return decoder
+    return backend

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from rlcd.backbones.causal.quantised import dequantise, quantise
+from rlcd.backbones.causal.quantised import FP8, dequantise, quantise
+from rlcd.backbones.causal.serving.fp8 import fp8_product
 from rlcd.backbones.dense import Linear, dense
 from rlcd.backbones.device import cpu_has
 from rlcd.backbones.fallback import agrees, samples
@@ -27,10 +28,14 @@ class Weights(Protocol):
 
 
 class TensorWeights:
-    """Plain or quantised tensors. Each leaves the dict as it is used, so memory never doubles."""
+    """Plain or quantised tensors. Each leaves the dict as it is used, so memory never doubles.
+
+    `rounding` names the form that any of the products round their inputs to.
+    """
 
     def __init__(self, tensors: dict[str, Tensor], dtype: torch.dtype) -> None:
         self._tensors, self._dtype = tensors, dtype
+        self.rounding: str | None = None
 
     def tensor(self, name: str) -> Tensor | None:
         return self._tensors.pop(name, None)
@@ -57,7 +62,11 @@ class TensorWeights:
         if scale is None:
             return dense(weight.to(dtype), bias)
         if weight.is_cpu and weight.dtype == torch.int8 and _has_integer_product():
+            self.rounding = "int8"
             return partial(_integer_product, weight=weight.T, scale=scale.T.to(dtype), bias=bias)
+        if weight.dtype == FP8 and (product := fp8_product(weight, scale, bias, dtype)):
+            self.rounding = "fp8"
+            return product
         return lambda x: linear(x, dequantise(weight, scale, dtype), bias)
 
 
