@@ -48,7 +48,7 @@ def time_request(
     request = model.prepare(state, model.plan(questions))
 
     def warm() -> None:
-        model.renderer.forget()
+        model.forget()
         model.decide(state, body["questions"])
 
     def cold() -> None:

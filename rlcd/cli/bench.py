@@ -19,7 +19,7 @@ from rlcd.bench import peers, timing
 from rlcd.bench.random_weights import load_random
 from rlcd.errors import InputError, TooLongError, at
 from rlcd.progress import say
-from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
+from rlcd.sampler.loading import load_folder
 from rlcd.sampler.model import Model
 from rlcd.schema.questions import parse_questions
 
@@ -84,7 +84,7 @@ def _contenders(
             plain = random_model(config, dtype, device)
     else:
         folder = open_model(args.model)
-        model = load_folder(folder, args.device, args.precision, DEFAULT_CACHE_BYTES)
+        model = load_folder(folder, args.device, args.precision, cache_bytes=None)
         if folder.manifest.backbone != "causal":
             say("The baselines take a causal model, so there are none.")
             return model, backbone_of(folder).costs().flops_per_token(0), {}

@@ -1,12 +1,13 @@
 """From raw logits to an answer, by what a model's manifest holds for its question."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from rlcd.model.forest import Tokens
-from rlcd.model.heads import Calibration, Match
+from rlcd.model.heads import Calibration, KnownQuestion, Match, softmax
 from rlcd.model.manifest import Manifest
 from rlcd.model.ood import OodCheck, entropy
 from rlcd.schema.answers import Answer, make_answer
@@ -50,16 +51,32 @@ def doubt_of(manifest: Manifest, ood: OodCheck | None, prediction: Prediction) -
     return None if known else "unfamiliar"
 
 
+class Answerer:
+    """Answers questions that have the same number of options, as the rows of one table."""
+
+    def __init__(self, manifest: Manifest, asked: Sequence[tuple[Question, Match | None]]) -> None:
+        self._claims = [_Claims.of(manifest, *each) for each in asked]
+        self._limited = any(each.known and each.known.max_entropy for each in self._claims)
+        fitted = [_calibration(manifest, *each) for each in asked]
+        self._temperatures = np.array([[each.temperature] for each in fitted])
+        none = [0.0] * len(asked[0][0].options)
+        self._offsets = np.array([each.offsets or none for each in fitted])
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Calibrate raw logits [questions, options]."""
+        return softmax(logits, self._temperatures, self._offsets)
+
+    def answers(self, shares: np.ndarray, doubt: str | None) -> list[Answer]:
+        """Give the answers with these probabilities, and say how far to trust each."""
+        spreads = entropy(shares).tolist() if self._limited and not doubt else repeat(0.0)
+        return list(map(_Claims.answer, self._claims, shares.tolist(), spreads, repeat(doubt)))
+
+
 def calibrated(
     manifest: Manifest, question: Question, match: Match | None, logits: np.ndarray
 ) -> np.ndarray:
-    """Give a question's probabilities."""
-    known = manifest.questions[match.name] if match else None
-    # A subset read through the open read-out is another prompt, so nothing fitted holds for it.
-    if match and known and (match.whole or known.readout == "learned"):
-        return known.calibration.apply(logits, match.positions)
-    temperatures = manifest.probe_temperatures | manifest.open_temperatures
-    return Calibration(temperatures.get(question.type, 1.0)).apply(logits)
+    """Give one question's probabilities, as an `Answerer` does."""
+    return _calibration(manifest, question, match).apply(logits)
 
 
 def with_claims(
@@ -69,19 +86,51 @@ def with_claims(
     shares: np.ndarray,
     doubt: str | None,
 ) -> Answer:
-    """Give the answer with these probabilities, and say how far to trust it."""
-    answer = make_answer(question, shares.tolist())
-    if match is None:
-        return answer | {"x_readout": "open", "x_calibrated": False, "x_reason": "new_question"}
-    known, top = manifest.questions[match.name], int(shares.argmax())
-    reason = doubt if match.whole else "some_options"
-    if not reason and known.max_entropy and entropy(shares) > known.max_entropy:
-        reason = "unfamiliar"
-    reason = reason or (None if known.measured else "not_measured")
-    answer |= {"x_readout": known.readout, "x_calibrated": not reason}
-    if not reason:
-        least = known.threshold(match.positions[top])
-        reason = "no_threshold" if least is None else "below_threshold" * bool(shares[top] < least)
-    if known.thresholds:
-        answer["x_act"] = not reason
-    return answer | {"x_reason": reason} if reason else answer
+    """Give one question's answer with these probabilities, as an `Answerer` does."""
+    claims = _Claims.of(manifest, question, match)
+    return claims.answer(shares.tolist(), float(entropy(shares)), doubt)
+
+
+def _calibration(manifest: Manifest, question: Question, match: Match | None) -> Calibration:
+    """Give what was fitted for a question, with any offsets in the order of its own options."""
+    known = manifest.questions[match.name] if match else None
+    # A subset read through the open read-out is another prompt, so nothing fitted holds for it.
+    if match and known and (match.whole or known.readout == "learned"):
+        return known.calibration.at(match.positions)
+    temperatures = manifest.probe_temperatures | manifest.open_temperatures
+    return Calibration(temperatures.get(question.type, 1.0))
+
+
+class _Claims(NamedTuple):
+    """What a manifest claims for a question, whose options lie at `positions` of a `known` one."""
+
+    question: Question
+    known: KnownQuestion | None = None
+    positions: Sequence[int] = ()
+    whole: bool = False
+
+    @classmethod
+    def of(cls, manifest: Manifest, question: Question, match: Match | None) -> "_Claims":
+        if match is None:
+            return cls(question)
+        return cls(question, manifest.questions[match.name], match.positions, match.whole)
+
+    def answer(self, shares: list[float], spread: float, doubt: str | None) -> Answer:
+        question, known, positions, whole = self
+        answer = make_answer(question, shares)
+        if known is None:
+            return answer | {"x_readout": "open", "x_calibrated": False, "x_reason": "new_question"}
+        reason = doubt if whole else "some_options"
+        if not reason and known.max_entropy and spread > known.max_entropy:
+            reason = "unfamiliar"
+        reason = reason or (None if known.measured else "not_measured")
+        answer["x_readout"], answer["x_calibrated"] = known.readout, not reason
+        if not reason:
+            top = max(shares)
+            least = known.threshold(positions[shares.index(top)])
+            reason = "no_threshold" if least is None else "below_threshold" * (top < least)
+        if known.thresholds:
+            answer["x_act"] = not reason
+        if reason:
+            answer["x_reason"] = reason
+        return answer

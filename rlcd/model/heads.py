@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlcd.errors import ModelError
 from rlcd.schema.content import as_text, fold
@@ -24,12 +25,20 @@ class Heads:
 
     def logits(self, hidden: np.ndarray, rows: Sequence[int]) -> np.ndarray:
         """Give the raw logits of `rows` for one hidden state."""
-        index = np.asarray(rows)
-        # einsum wakes no BLAS threads, which would spin against torch's.
-        logits = np.einsum("kh,h->k", self.weight[index], hidden).astype(float) + self.bias[index]
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else np.asarray(rows)
+        # Unlike a matrix product, vecdot wakes no BLAS threads, which would spin against torch's.
+        logits = np.vecdot(self.weight[index], hidden).astype(float) + self.bias[index]
         if not np.isfinite(logits).all():
             raise ModelError("The model overflowed on this input. Use precision bf16 or fp32.")
         return logits
+
+
+def softmax(logits: np.ndarray, temperature: ArrayLike, offsets: ArrayLike) -> np.ndarray:
+    """Give `softmax(logits / temperature + offsets)` over the last axis."""
+    scaled = np.divide(logits, temperature)
+    scaled += offsets
+    weights = np.exp(scaled - scaled.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -39,14 +48,14 @@ class Calibration:
     temperature: float = 1.0
     offsets: list[float] | None = None
 
-    def apply(self, logits: np.ndarray, positions: Sequence[int] | None = None) -> np.ndarray:
-        """Give probabilities from raw logits [..., options], for the options at `positions`."""
-        scaled = logits / self.temperature
-        if self.offsets:
-            offsets = np.array(self.offsets)
-            scaled += offsets if positions is None else offsets[list(positions)]
-        weights = np.exp(scaled - scaled.max(-1, keepdims=True))
-        return weights / weights.sum(-1, keepdims=True)
+    def apply(self, logits: np.ndarray) -> np.ndarray:
+        """Give probabilities from raw logits [..., options]."""
+        return softmax(logits, self.temperature, self.offsets or 0.0)
+
+    def at(self, positions: Sequence[int]) -> "Calibration":
+        """Give the calibration of just the options at `positions`."""
+        offsets = self.offsets
+        return Calibration(self.temperature, [offsets[n] for n in positions]) if offsets else self
 
 
 @dataclass(frozen=True)

@@ -38,12 +38,12 @@ class OodCheck:
 
     def distance(self, embedding: np.ndarray) -> float:
         """Give one embedding's distance, which is about 1 for a typical training state."""
-        # einsum wakes no BLAS threads, which would spin against torch's.
-        point = embedding / np.sqrt(np.einsum("h,h", embedding, embedding))
+        # Unlike a matrix product, vecdot wakes no BLAS threads, which would spin against torch's.
+        point = embedding / np.sqrt(np.vecdot(embedding, embedding))
         near, squares = self._near
-        loose = np.einsum("dh,h->d", self.slack, point)
-        gaps = squares - 2 * np.einsum("kh,h->k", near, point)
-        return float(1 - np.einsum("d,d", loose, loose) + gaps.min()) / self.unit
+        loose = np.vecdot(self.slack, point)
+        gaps = squares - 2 * np.vecdot(near, point)
+        return float(1 - np.vecdot(loose, loose) + gaps.min()) / self.unit
 
     def known_share(self, trunk: Tokens) -> float:
         """Give the share of a state's distinct tokens that familiar states use."""

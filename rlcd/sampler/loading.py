@@ -15,6 +15,7 @@ from rlcd.sampler.model import Model
 from rlcd.sampler.scheduler import Scheduler
 
 DEFAULT_CACHE_BYTES = 2**30
+_CARD_SHARE = 0.25  # Long passes, graphs and the next version of a reloaded model need the rest.
 
 
 class SharedBases:
@@ -55,12 +56,12 @@ def load(
     *,
     device: str = "auto",
     precision: str = "auto",
-    cache_bytes: int = DEFAULT_CACHE_BYTES,
+    cache_bytes: int | None = None,
 ) -> Model:
     """Load a trained folder, an export, a Hub name or an untrained base.
 
     `device` is auto, cpu, cuda, cuda:N, rocm, mps or mlx, and `precision` is auto, bf16, fp16 or
-    fp32. `cache_bytes` bounds the prefix cache, and 0 turns it off.
+    fp32. `cache_bytes` bounds the prefix cache, and 0 turns it off. By default it suits the card.
     """
     return load_folder(open_model(model), device, precision, cache_bytes)
 
@@ -69,7 +70,7 @@ def load_folder(
     folder: Folder,
     device: str,
     precision: str,
-    cache_bytes: int = 0,
+    cache_bytes: int | None = 0,
     shared: SharedBases | None = None,
 ) -> Model:
     """Load an opened model.
@@ -87,4 +88,10 @@ def load_folder(
         backend, heads = shared.serve(backbone, device, precision)
     else:
         backend, heads = backbone.serve(device, precision)
-    return Model(folder, backbone.renderer, heads, Scheduler(backend, cache_bytes), folder.ood())
+    scheduler = Scheduler(backend, cache_for(backend) if cache_bytes is None else cache_bytes)
+    return Model(folder, backbone.renderer, heads, scheduler, folder.ood())
+
+
+def cache_for(backend: Backend) -> int:
+    """Size a prefix cache, as a share of what a card has left once the model is loaded."""
+    return int(_CARD_SHARE * getattr(backend, "spare_bytes", 0)) or DEFAULT_CACHE_BYTES

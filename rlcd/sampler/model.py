@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from rlcd.data.examples import table_state
 from rlcd.data.files import read_rows
 from rlcd.data.shape import is_blank
 from rlcd.errors import InputError, at
-from rlcd.model.answering import Prediction, calibrated, doubt_of, with_claims
+from rlcd.model.answering import Prediction, doubt_of
 from rlcd.model.folder import Folder
 from rlcd.model.forest import Tokens, Tree
 from rlcd.model.heads import Catalogue, Heads, Match, Readout
 from rlcd.model.manifest import Manifest
 from rlcd.model.ood import OodCheck
-from rlcd.model.pages import join_pages
 from rlcd.model.prompt import Branch, Renderer
+from rlcd.sampler.overlap import map_ahead
+from rlcd.sampler.plan import PlanCache, QuestionPlan, Reader, Reading, Source
 from rlcd.sampler.scheduler import Scheduler
 from rlcd.schema.answers import Answer, TypedAnswer
 from rlcd.schema.content import Content, check_content
@@ -32,34 +34,6 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 1024
 
 
-class Source(NamedTuple):
-    """A branch's number, the options that it answers for, and their rows of the heads."""
-
-    branch: int
-    order: Sequence[int]
-    rows: list[int]
-
-
-class Reading(NamedTuple):
-    """How a question is answered. Only a choice in pages has several sources."""
-
-    question: Question
-    readout: Readout
-    match: Match | None
-    sources: list[Source]
-
-
-class QuestionPlan(NamedTuple):
-    """The branches for a set of questions. It suits any state.
-
-    `embedding` is the branch that tells whether a state is familiar, if any question is known.
-    """
-
-    branches: list[Tokens]
-    readings: dict[str, Reading]
-    embedding: int | None
-
-
 @dataclass(frozen=True)
 class Request:
     """A state and its questions, checked and tokenised. Without `embedding`, it is not trusted."""
@@ -68,6 +42,11 @@ class Request:
     readings: dict[str, Reading]
     embedding: int | None = None
     fits: bool = True
+    reader: Reader | None = None
+
+
+Computed = tuple[Request, list[np.ndarray]]
+"""A request, and the hidden state of each of its branches."""
 
 
 class Model:
@@ -83,7 +62,7 @@ class Model:
     ) -> None:
         self.folder, self.name, self.manifest = folder, folder.name, folder.manifest
         self.renderer, self.heads, self.scheduler, self.ood = renderer, heads, scheduler, ood
-        self._catalogue = Catalogue(folder.manifest.questions)
+        self._catalogue, self._plans = Catalogue(folder.manifest.questions), PlanCache()
 
     def with_manifest(self, manifest: Manifest, ood: OodCheck | None = None) -> "Model":
         """Give a model of the same weights, with other read-outs, calibration and thresholds."""
@@ -99,7 +78,7 @@ class Model:
         self, state: Content, questions: Mapping[str, Any] | None = None
     ) -> dict[str, TypedAnswer]:
         """Answer each question, by id. Questions default to the model's own."""
-        request = self.prepare(state, self.plan(self._asked(questions)))
+        request = self.prepare(state, self.plan(self._or_own(questions)))
         [job] = self.scheduler.finish([self.scheduler.job(request.tree)])
         return cast(dict[str, TypedAnswer], self.answers(request, job.hidden))
 
@@ -110,7 +89,7 @@ class Model:
 
         A DataFrame or a Dataset gives a state for each row, from the model's own columns.
         """
-        answers = self._answer_each(states, self._asked(questions))
+        answers = self._answer_each(states, parse_questions(self._or_own(questions)))
         return cast(Iterator[dict[str, TypedAnswer]], answers)
 
     def predict(
@@ -126,7 +105,7 @@ class Model:
         """
         import pandas
 
-        asked = self._asked(questions)
+        asked = parse_questions(self._or_own(questions))
         answers = self._answer_each(states, asked)
         rows = [as_cells(asked, each, self.manifest.columns, probabilities) for each in answers]
         if not rows:  # An empty batch still has the columns.
@@ -138,12 +117,66 @@ class Model:
         """Do now what would slow the first requests. On a GPU, this records graphs."""
         self.scheduler.warm_up()
 
-    def plan(self, questions: Questions, readout: Readout | None = None) -> QuestionPlan:
-        """Choose each question's read-out, or force one. Identical branches are computed once."""
+    def forget(self) -> None:
+        """Drop what it remembers of earlier questions, as a benchmark with cold caches must."""
+        self._plans.clear()
+        self.renderer.forget()
+
+    def plan(
+        self, questions: Any, readout: Readout | None = None, strict: bool = True
+    ) -> QuestionPlan:
+        """Check questions as `parse_questions` does, and choose each one's read-out or force one.
+
+        Identical branches are computed once. A set that was asked before costs only a look-up.
+        """
+        make = partial(self._plan, questions, readout, strict)
+        return self._plans.get(questions, (readout, strict), make)
+
+    def prepare(self, state: Any, plan: QuestionPlan) -> Request:
+        """Check and tokenise a state. This does no model work."""
+        state, fits = self.manifest.conform(check_content(state, ("state",)))
+        trunk = self.renderer.trunk(state)
+        lengths = [len(branch) for branch in plan.branches]
+        self.renderer.check(len(trunk), max(lengths), sum(lengths))
+        embedding = plan.embedding if fits and not is_blank(state) else None
+        return Request(Tree(trunk, plan.branches), plan.readings, embedding, fits, plan.reader)
+
+    def requests(
+        self, examples: Iterable[Example], readout: Readout | None = None
+    ) -> Iterator[Request]:
+        """Prepare rows, naming any that is refused."""
+        questions = None
+        for example in examples:
+            with at(example.place):
+                if questions is not example.questions:
+                    questions, plan = example.questions, self.plan(example.questions, readout)
+                request = self.prepare(example.state, plan)
+            yield request
+
+    def run(self, requests: Iterable[Request]) -> Iterator[Computed]:
+        """Give each request with its branches' hidden states, in order and in bounded memory.
+
+        A card computes one batch while this thread prepares the next and finishes the last.
+        """
+        batches = iter(partial(self._next_batch, iter(requests)), [])
+        # On a CPU, the two would only compete for the cores.
+        apart = getattr(self.scheduler.backend, "accelerated", False)
+        return chain.from_iterable((map_ahead if apart else map)(self._compute, batches))
+
+    def read(self, request: Request, hidden: Sequence[np.ndarray]) -> Prediction:
+        """Give each question's raw logits, in the order of its options."""
+        return _prediction(request, hidden, self._reader(request).logits(self.heads, hidden))
+
+    def answers(self, request: Request, hidden: Sequence[np.ndarray]) -> dict[str, Answer]:
+        """Give each question's calibrated answer."""
+        doubt = doubt_of(self.manifest, self.ood, _prediction(request, hidden, {}))
+        return self._reader(request).answers(self.heads, hidden, doubt)
+
+    def _plan(self, questions: Any, readout: Readout | None, strict: bool) -> QuestionPlan:
         branches: dict[Tokens, int] = {}
         readings = {}
         learned, total = tuple(self.manifest.frame.learned), 0
-        for name, question in questions.items():
+        for name, question in parse_questions(questions, strict).items():
             match = self._catalogue.find(question)
             chosen = readout or (match.known.readout if match else "open")
             if chosen == "learned" and match:
@@ -160,55 +193,20 @@ class Model:
             readings[name] = Reading(question, chosen, match, sources)
         known = any(each.match for each in readings.values())
         embedding = branches.setdefault(learned, len(branches)) if known else None
-        return QuestionPlan(list(branches), readings, embedding)
+        return QuestionPlan(list(branches), readings, embedding, Reader(self.manifest, readings))
 
-    def prepare(self, state: Any, plan: QuestionPlan) -> Request:
-        """Check and tokenise a state. This does no model work."""
-        state, fits = self.manifest.conform(check_content(state, ("state",)))
-        trunk = self.renderer.trunk(state)
-        lengths = [len(branch) for branch in plan.branches]
-        self.renderer.check(len(trunk), max(lengths), sum(lengths))
-        embedding = plan.embedding if fits and not is_blank(state) else None
-        return Request(Tree(trunk, plan.branches), plan.readings, embedding, fits)
+    def _reader(self, request: Request) -> Reader:
+        """Give its plan's reader, unless the request was changed or is another model's."""
+        reader = request.reader
+        if reader and reader.readings is request.readings and reader.manifest is self.manifest:
+            return reader
+        return Reader(self.manifest, request.readings)
 
-    def requests(
-        self, examples: Iterable[Example], readout: Readout | None = None
-    ) -> Iterator[Request]:
-        """Prepare rows, naming any that is refused."""
-        questions = None
-        for example in examples:
-            with at(example.place):
-                if questions is not example.questions:
-                    questions, plan = example.questions, self.plan(example.questions, readout)
-                request = self.prepare(example.state, plan)
-            yield request
-
-    def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, list[np.ndarray]]]:
-        """Give each request with its branches' hidden states, in order and in bounded memory."""
-        stream = iter(requests)
-        while batch := self._next_batch(stream):
-            jobs = [self.scheduler.job(request.tree, cached=False) for request in batch]
-            for _ in self.scheduler.finish(jobs):
-                pass
-            yield from ((request, job.hidden) for request, job in zip(batch, jobs, strict=True))
-
-    def read(self, request: Request, hidden: Sequence[np.ndarray]) -> Prediction:
-        """Give each question's raw logits, in the order of its options."""
-        logits = {}
-        for name, reading in request.readings.items():
-            shown = [self.heads.logits(hidden[each.branch], each.rows) for each in reading.sources]
-            logits[name] = join_pages([each.order for each in reading.sources], shown)
-        embedding = None if request.embedding is None else hidden[request.embedding]
-        return Prediction(logits, embedding, request.tree.trunk, request.fits)
-
-    def answers(self, request: Request, hidden: Sequence[np.ndarray]) -> dict[str, Answer]:
-        """Give each question's calibrated answer."""
-        manifest, prediction = self.manifest, self.read(request, hidden)
-        doubt, answers = doubt_of(manifest, self.ood, prediction), {}
-        for name, (question, _, match, _) in request.readings.items():
-            shares = calibrated(manifest, question, match, prediction.logits[name])
-            answers[name] = with_claims(manifest, question, match, shares, doubt)
-        return answers
+    def _compute(self, batch: list[Request]) -> list[Computed]:
+        jobs = [self.scheduler.job(request.tree, cached=False) for request in batch]
+        for _ in self.scheduler.finish(jobs):
+            pass
+        return [(request, job.hidden) for request, job in zip(batch, jobs, strict=True)]
 
     def _answer_each(self, states: Any, asked: Questions) -> Iterator[dict[str, Answer]]:
         if isinstance(states, str | bytes | Mapping):
@@ -246,7 +244,14 @@ class Model:
                 break
         return batch
 
-    def _asked(self, questions: Mapping[str, Any] | None) -> Questions:
-        if questions is None and not self.questions:
+    def _or_own(self, questions: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        if questions is None and not self.manifest.questions:
             raise InputError(f"{self.name} has no questions of its own. Pass some.")
-        return self.questions if questions is None else parse_questions(questions)
+        return self.questions if questions is None else questions
+
+
+def _prediction(
+    request: Request, hidden: Sequence[np.ndarray], logits: Mapping[str, np.ndarray]
+) -> Prediction:
+    embedding = None if request.embedding is None else hidden[request.embedding]
+    return Prediction(logits, embedding, request.tree.trunk, request.fits)

@@ -1,6 +1,7 @@
 """Typed questions, in the shape of the System One protocol."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -167,6 +168,8 @@ class Score(Question):
         super().__post_init__()
         for level, content in enumerate(self.criteria):
             check_content(content, ("criteria", level))
+        # Answers repeat the levels, for as long as a model remembers the question.
+        object.__setattr__(self, "criteria", deepcopy(self.criteria))
 
     def positions_in(self, other: Question) -> list[int] | None:
         if (positions := super().positions_in(other)) is not None:
