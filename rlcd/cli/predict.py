@@ -3,10 +3,12 @@
 import glob
 import hashlib
 import itertools
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,24 +28,37 @@ from rlcd.schema.examples import Example
 
 
 def run(args: Namespace) -> None:
+    if args.out:
+        check_format(Path(args.out))
+    launched = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if is_url(args.model):
+        if not launched or os.environ["RANK"] == "0":  # Each would pay for every row.
+            _predict(args, Server(args))
+    elif launched:
+        from rlcd.cli.sharing import share
+
+        share(args, partial(_predict, args))
+    else:
+        _predict(args, Local(args))
+
+
+def _predict(args: Namespace, answerer: Local | Server) -> None:
     if not args.out:
-        _Job(args, None).print()
+        _Job(args, answerer, None).print()
         return
     out = Path(args.out)
-    check_format(out)
     with storage.drafting(out) as draft:
         if out.is_dir() or (out.exists() and not args.overwrite):
             raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
-        _Job(args, out).write(draft, out)
+        _Job(args, answerer, out).write(draft, out)
     say(f"Saved the answers to {out}")
 
 
 class _Job:
     """Checks every row, answers those that an earlier run did not, and then writes them all."""
 
-    def __init__(self, args: Namespace, out: Path | None) -> None:
-        self._args, self._out = args, out
-        self._answerer = Server(args) if is_url(args.model) else Local(args)
+    def __init__(self, args: Namespace, answerer: Local | Server, out: Path | None) -> None:
+        self._args, self._answerer, self._out = args, answerer, out
         # A server's answers cost money, so they outlast a trial, and serve an --out of any name.
         self._paid = isinstance(self._answerer, Server)
         self._keep = self._paid and args.limit is not None

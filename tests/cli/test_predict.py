@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import sys
 import tracemalloc
 from functools import partial
 
@@ -13,6 +14,7 @@ from rlcd.data import table_output
 from rlcd.sampler import model as sampler
 from rlcd.sampler.model import Model
 from tests import toy
+from tests.training.test_processes import launch
 
 LOUD = {"loud": toy.QUESTIONS["loud"]}
 
@@ -107,6 +109,30 @@ def test_it_resumes_where_it_stopped(answer, calls, suffix, tmp_path):
     answer(data, "--out", out)
     assert [row["id"] for row in read(out)] == [row["id"] for row in numbered(30)]
     assert len(calls) == 31 and list(tmp_path.glob("out.*")) == [out]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_share_what_one_left_and_write_it_in_order(
+    run, base, calls, root, tmp_path, monkeypatch
+):
+    data, ranks = toy.write(tmp_path, toy.records(29)), tmp_path / "ranks"
+    words = "predict", base(), data, "--device", "cpu", "--precision", "fp32", "--out"
+    run(*words, tmp_path / "out.jsonl", status=130)
+    monkeypatch.setenv("RANKS_FILE", str(ranks))
+    options = ["--config_file", "recipes/accelerate/ddp.yaml"]
+    launch(root, options, [*words, tmp_path / "out.jsonl"], "tests.cli.dealt")
+    assert sorted(ranks.read_text()) == ["0"] * 10 + ["1"] * 9
+    run(*words, tmp_path / "alone.jsonl")
+    for got, alone in zip(*(read(tmp_path / f"{n}.jsonl") for n in ("out", "alone")), strict=True):
+        assert got["state"] == alone["state"]
+        assert toy.numbers(got["answers"]) == pytest.approx(toy.numbers(alone["answers"]), abs=1e-5)
+    assert not list(tmp_path.glob("*.unfinished"))
+
+
+def test_several_processes_need_an_output_file(answer, tmp_path, monkeypatch):
+    for name, value in (("LOCAL_RANK", "0"), ("WORLD_SIZE", "2")):
+        monkeypatch.setenv(name, value)
+    assert "--out" in answer(table(tmp_path / "in.csv", numbered(1)), status=2)
 
 
 def test_it_starts_again_if_the_questions_changed(run, base, calls, tmp_path):
