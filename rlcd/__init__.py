@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rlcd.errors import InputError, ModelError, RlcdError, TooLongError
 from rlcd.schema.answers import TypedAnswer as Answer
 from rlcd.schema.questions import Choice, Noul, Score
+from rlcd.startup import collector_paused as _collector_paused
 
 if TYPE_CHECKING:
     from rlcd.api.calibrate import calibrate
@@ -63,7 +64,9 @@ if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of 
         """Import the names that need large libraries on first use."""
         if name not in _HEAVY:
             raise AttributeError(f"module 'rlcd' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"rlcd.{_HEAVY[name]}"), name)
+        with _collector_paused():
+            globals()[name] = getattr(importlib.import_module(f"rlcd.{_HEAVY[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,5 @@
 """Run the command line as `python -m rlcd`, which is how `accelerate launch` starts it."""
 
-from rlcd.cli.main import main
+from rlcd.cli.main import program
 
-raise SystemExit(main())
+program()

@@ -127,11 +127,16 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 * 2**20)
 
 
+def return_freed_memory() -> None:
+    """Have glibc give back the pages that are free now, such as those that loading went through."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def release_memory() -> None:
     """Hand back what a dropped model held, before the next one loads."""
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":  # This overrides `keep_freed_memory`, once.
-        ctypes.CDLL(None).malloc_trim(0)
+    return_freed_memory()
     for backend in (torch.cuda, torch.mps):  # `torch.accelerator.empty_cache` raises on a Mac.
         if backend.is_available():
             backend.empty_cache()

@@ -4,6 +4,7 @@ Each command lives in the module of its name, which is imported only when it run
 """
 
 import argparse
+import atexit
 import io
 import itertools
 import os
@@ -11,14 +12,31 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from rlcd import __version__
 from rlcd.cli.arguments import labelling, models, predicting, serving
 from rlcd.data.columns import UnclearColumnsError
 from rlcd.errors import RlcdError
+from rlcd.startup import collector_paused
 
 _TARGET = re.compile("(max_error|costs)=")
 _COMMANDS = models.COMMANDS | predicting.COMMANDS | serving.COMMANDS | labelling.COMMANDS
+
+
+def program() -> NoReturn:
+    """Run the process's own command, and end without a second of taking torch's modules apart."""
+    status = None
+
+    @atexit.register  # The handlers that libraries add later still run, and before this one.
+    def leave() -> None:
+        if status is not None:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    status = main()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(_masked(rest))}")
     try:
-        return import_module(f"rlcd.cli.{args.command}").run(args) or 0
+        with collector_paused():
+            command = import_module(f"rlcd.cli.{args.command}")
+        return command.run(args) or 0
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -17,7 +17,7 @@ from rlcd.cli.answerers import Local, Server
 from rlcd.data.answer_store import AnswerStore, open_store
 from rlcd.data.answer_table import as_cells, as_fields, without_answers
 from rlcd.data.files import read_rows
-from rlcd.data.table_output import check_format, fitting, json_line, write_rows
+from rlcd.data.table_output import check_format, fitting, json_line, write_stream
 from rlcd.data.tables import Row
 from rlcd.errors import InputError
 from rlcd.evaluation.remote import is_url
@@ -87,7 +87,7 @@ class _Job:
             self._answer(store)
             # A link's target may have another suffix than the name that chose the format.
             draft = draft.with_name(out.name)
-            write_rows(lambda: self._answered(store), draft)
+            write_stream(self._answered(store), draft)
             storage.publish(draft, out)
         earlier = f"{glob.escape(self._stem)}.{'[0-9a-f]' * 8}.unfinished*"
         for stale in () if self._paid else self._store.parent.glob(earlier):
@@ -109,7 +109,7 @@ class _Job:
         """Count the rows, and those answered. A bad row stops the run here, before any work."""
         total, done, longest, most = 0, 0, None, -1
         for _, example in self._rows():
-            total, done = total + 1, done + bool(store and store.get(example))
+            total, done = total + 1, done + bool(store and store.has(example))
             if (length := len(as_text(example.state))) > most:
                 longest, most = example, length
         if longest is None:

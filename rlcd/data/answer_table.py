@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from rlcd.data.columns import Columns
@@ -31,7 +32,6 @@ def as_cells(
     merged = {name for tags in tagged.values() for name in tags}
     groups = {
         name: _decision(name, question, answers[name], columns, probabilities)
-        | _by_type(question, answers[name])
         for name, question in questions.items()
         if name not in merged
     }
@@ -43,37 +43,41 @@ def as_fields(questions: Questions, answers: Mapping[str, Answer], columns: Colu
     """Give one row's answers for JSON: in the protocol's form, with the decided labels added."""
     labelled = {}
     for name, question in questions.items():
-        decision = _decision(name, question, answers[name], columns, probabilities=False)
-        labelled[name] = {
-            **answers[name],
-            "x_label": decision["label"],
-            "x_probability": decision["probability"],
-        }
+        shares, top = _decided(question, answers[name])
+        label = written_labels(name, question, columns)[top]
+        labelled[name] = {**answers[name], "x_label": label, "x_probability": shares[top]}
     tags = {name: _tags(each, answers, False) for name, each in _tagged(questions, columns).items()}
     return {"answers": labelled} | _named(tags)
 
 
 def _named(groups: Mapping[str, Cells]) -> Cells:
-    return {f"answers.{name}.{k}": v for name, cells in groups.items() for k, v in cells.items()}
+    named: Cells = {}
+    for name, cells in groups.items():
+        named.update(zip(_column_names(name, *cells), cells.values(), strict=True))
+    return named
+
+
+@lru_cache(4096)
+def _column_names(name: str, *parts: str) -> list[str]:
+    return [f"answers.{name}.{part}" for part in parts]
 
 
 def _decision(
     name: str, question: Question, answer: Answer, columns: Columns, probabilities: bool
 ) -> Cells:
-    shares, labels = read_answer(question, answer), written_labels(name, question, columns)
-    top = _decided(question, answer)
+    (shares, top), labels = _decided(question, answer), written_labels(name, question, columns)
     cells = {"label": labels[top], "probability": shares[top]} | _claims([answer])
     if probabilities:
         cells |= {f"probabilities.{label}": p for label, p in zip(labels, shares, strict=True)}
-    return cells
+    return cells | _by_type(question, shares, top)
 
 
-def _decided(question: Question, answer: Answer) -> int:
-    """Find the option decided on. Where a server's rounding makes a tie, its choice settles it."""
-    if question.type == "choice" and answer.get("choice") in question.options:
-        return question.options.index(answer["choice"])
+def _decided(question: Question, answer: Answer) -> tuple[list[float], int]:
+    """Give the probabilities and the option decided on. A server's choice settles a rounded tie."""
     shares = read_answer(question, answer)
-    return shares.index(max(shares))
+    if question.type == "choice" and answer.get("choice") in question.options:
+        return shares, question.options.index(answer["choice"])
+    return shares, shares.index(max(shares))
 
 
 def written_labels(name: str, question: Question, columns: Columns) -> Sequence[Any]:
@@ -82,25 +86,31 @@ def written_labels(name: str, question: Question, columns: Columns) -> Sequence[
     if question.type == "noul":
         usual = texts if name in columns.labels else ("False", "True")
         texts = columns.yes_no.get(name, usual)
-    if tuple(texts) == ("False", "True"):
+    return _typed(*texts)
+
+
+@lru_cache(4096)
+def _typed(*texts: str) -> Sequence[Any]:
+    if texts == ("False", "True"):
         return False, True
-    return [*map(int, texts)] if all(map(_INTEGER.fullmatch, texts)) else texts
+    return tuple(map(int, texts)) if all(map(_INTEGER.fullmatch, texts)) else texts
 
 
 def _claims(answers: Sequence[Answer]) -> Cells:
     """Say whether to act on all of some answers, and why not. Other servers claim nothing."""
-    cells: Cells = {}
-    if any("x_act" in each or "x_reason" in each for each in answers):
-        doubted = [each for each in answers if each.get("x_act") is not True]
-        cells = {"x_act": not doubted, "x_reason": doubted[0].get("x_reason") if doubted else None}
-    if all("x_calibrated" in each for each in answers):
-        cells["x_calibrated"] = all(each["x_calibrated"] is True for each in answers)
-    return cells
+    act, reason, says_act, calibrated, says_calibrated = True, None, False, True, True
+    for each in answers:
+        says_act |= "x_act" in each or "x_reason" in each
+        if act and each.get("x_act") is not True:
+            act, reason = False, each.get("x_reason")
+        says_calibrated &= "x_calibrated" in each
+        calibrated &= each.get("x_calibrated") is True
+    cells = {"x_act": act, "x_reason": reason} if says_act else {}
+    return cells | {"x_calibrated": calibrated} if says_calibrated else cells
 
 
-def _by_type(question: Question, answer: Answer) -> Cells:
+def _by_type(question: Question, shares: list[float], top: int) -> Cells:
     """Give the protocol's own field. A mean keeps the levels' scale where they are numbers."""
-    shares, top = read_answer(question, answer), _decided(question, answer)
     if question.type == "noul":
         return {"noul": shares[1]}
     if question.type == "choice":

@@ -5,7 +5,9 @@ import io
 import itertools
 import json
 import math
+import pickle
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ Rows = Callable[[], Iterable[dict[str, Any]]]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
-_PARQUET_BATCH = 4096
+_PARQUET_BATCH, _SPOOL_BATCH = 4096, 64
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20 - 1, 2**14, 2**15 - 1
 _EXACT_BELOW = 10**15  # A spreadsheet keeps 15 digits of a number.
 _OTHER_FORMAT = "Write .csv, .jsonl or .parquet instead."
@@ -52,6 +54,25 @@ def write_rows(rows: Rows, path: Path) -> None:
     _WRITERS[path.suffix.lower()](rows, path)
 
 
+def write_stream(rows: Iterable[dict[str, Any]], path: Path) -> None:
+    """Write rows that are costly to make. A table reads them twice, from a nameless file."""
+    if _WRITERS[path.suffix.lower()] is _write_lines:
+        _write_lines(lambda: rows, path)
+        return
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+        count = 0
+        for batch in _batches(lambda: rows, _SPOOL_BATCH):
+            pickle.dump(batch, spool)
+            count += 1
+
+        def again() -> Iterator[dict[str, Any]]:
+            spool.seek(0)
+            for _ in range(count):
+                yield from pickle.load(spool)
+
+        write_rows(again, path)
+
+
 def json_line(row: dict[str, Any]) -> str:
     """Give a row as a line of JSON Lines."""
     return json.dumps(row, default=str) + "\n"
@@ -73,9 +94,9 @@ def _write_csv(rows: Rows, path: Path) -> None:
 
 def _cell(value: Any) -> Any:
     """Keep a spreadsheet from running a CSV file's text as a formula."""
-    if isinstance(value, dict | list):
-        return _text(value)
-    if not isinstance(value, str) or not value.startswith(_FORMULA_STARTS):
+    if not isinstance(value, str):
+        return _text(value) if isinstance(value, (dict, list)) else value
+    if not value.startswith(_FORMULA_STARTS):
         return value
     return value if _NEGATIVE_NUMBER.fullmatch(value) else f"'{value}"
 
@@ -115,7 +136,7 @@ def _write_parquet(rows: Rows, path: Path) -> None:
     types = _arrow_types(rows)
     schema = pyarrow.schema((as_text(k), kind or pyarrow.string()) for k, kind in types.items())
     with parquet.ParquetWriter(path, schema) as writer:
-        for batch in _batches(rows):
+        for batch in _batches(rows, _PARQUET_BATCH):
             arrays = []
             for name, kind in types.items():
                 cells = [row.get(name) for row in batch]
@@ -129,7 +150,7 @@ def _arrow_types(rows: Rows) -> dict[str, Any]:
     from pyarrow import parquet
 
     types: dict[str, Any] = {}
-    for batch in _batches(rows):
+    for batch in _batches(rows, _PARQUET_BATCH):
         for name in dict.fromkeys(name for row in batch for name in row):
             if (known := types.setdefault(name, pyarrow.null())) is None:
                 continue
@@ -145,13 +166,13 @@ def _arrow_types(rows: Rows) -> dict[str, Any]:
     return {name: None if kind == pyarrow.null() else kind for name, kind in types.items()}
 
 
-def _batches(rows: Rows) -> Iterator[list[dict[str, Any]]]:
+def _batches(rows: Rows, size: int) -> Iterator[list[dict[str, Any]]]:
     stream = iter(rows())
-    return iter(lambda: list(itertools.islice(stream, _PARQUET_BATCH)), [])
+    return iter(lambda: list(itertools.islice(stream, size)), [])
 
 
 def _columns(rows: Rows) -> list[str]:
-    return list(dict.fromkeys(name for row in rows() for name in row))
+    return list(dict.fromkeys(itertools.chain.from_iterable(rows())))
 
 
 def _text(cell: Any) -> str:

@@ -13,6 +13,7 @@ from rlcd.model.folder import Folder
 from rlcd.model.heads import Heads
 from rlcd.sampler.model import Model
 from rlcd.sampler.scheduler import Scheduler
+from rlcd.startup import collector_paused
 
 DEFAULT_CACHE_BYTES = 2**30
 _CARD_SHARE = 0.25  # Long passes, graphs and the next version of a reloaded model need the rest.
@@ -31,13 +32,10 @@ class SharedBases:
     def serve(self, backbone: CausalBackbone, device: str, precision: str) -> tuple[Backend, Heads]:
         """Load a model's serving pass, and its base if no other model has. Threads take turns."""
         from rlcd.backbones.causal.serving.backend import load_shared
-        from rlcd.backbones.device import release_memory
 
         folder, renderer = backbone.folder, backbone.renderer
         with self._lock:
-            served = load_shared(folder, renderer, device, precision, self._bases, base_key(folder))
-        release_memory()  # What the plain pass took.
-        return served
+            return load_shared(folder, renderer, device, precision, self._bases, base_key(folder))
 
 
 def base_key(folder: Folder) -> Hashable | None:
@@ -51,6 +49,7 @@ def base_key(folder: Folder) -> Hashable | None:
     return None
 
 
+@collector_paused()
 def load(
     model: str | os.PathLike[str],
     *,
@@ -66,6 +65,7 @@ def load(
     return load_folder(open_model(model), device, precision, cache_bytes)
 
 
+@collector_paused()
 def load_folder(
     folder: Folder,
     device: str,

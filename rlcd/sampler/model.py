@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from rlcd.sampler.overlap import map_ahead
 from rlcd.sampler.plan import PlanCache, QuestionPlan, Reader, Reading, Source
 from rlcd.sampler.scheduler import Scheduler
 from rlcd.schema.answers import Answer, TypedAnswer
-from rlcd.schema.content import Content, check_content
+from rlcd.schema.content import Content, as_text, check_content
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Question, Questions, parse_questions
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import pandas
 
 _ROWS_AT_ONCE = 1024
+_TOKENISED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ class Request:
     embedding: int | None = None
     fits: bool = True
     reader: Reader | None = None
+
+
+class _State(NamedTuple):
+    """What is kept of a state, whose owner may change it as soon as it has been read."""
+
+    text: str
+    fits: bool
+    blank: bool
 
 
 Computed = tuple[Request, list[np.ndarray]]
@@ -134,24 +143,27 @@ class Model:
 
     def prepare(self, state: Any, plan: QuestionPlan) -> Request:
         """Check and tokenise a state. This does no model work."""
-        state, fits = self.manifest.conform(check_content(state, ("state",)))
-        trunk = self.renderer.trunk(state)
-        lengths = [len(branch) for branch in plan.branches]
-        self.renderer.check(len(trunk), max(lengths), sum(lengths))
-        embedding = plan.embedding if fits and not is_blank(state) else None
-        return Request(Tree(trunk, plan.branches), plan.readings, embedding, fits, plan.reader)
+        checked = self._checked(state)
+        return self._request(checked, self.renderer.trunk(checked.text), plan)
 
     def requests(
         self, examples: Iterable[Example], readout: Readout | None = None
     ) -> Iterator[Request]:
-        """Prepare rows, naming any that is refused."""
-        questions = None
-        for example in examples:
+        """Prepare rows, naming any that is refused. States are tokenised several at a time."""
+
+        def checked(example: Example) -> tuple[Example, _State]:
             with at(example.place):
-                if questions is not example.questions:
-                    questions, plan = example.questions, self.plan(example.questions, readout)
-                request = self.prepare(example.state, plan)
-            yield request
+                return example, self._checked(example.state)
+
+        stream, questions = map(checked, examples), None
+        while batch := list(islice(stream, min(_TOKENISED_AT_ONCE, _ROWS_AT_ONCE))):
+            trunks = map(self.renderer.trunk, [state.text for _, state in batch])
+            for example, state in batch:
+                with at(example.place):
+                    if questions is not example.questions:
+                        questions, plan = example.questions, self.plan(example.questions, readout)
+                    request = self._request(state, next(trunks), plan)
+                yield request
 
     def run(self, requests: Iterable[Request]) -> Iterator[Computed]:
         """Give each request with its branches' hidden states, in order and in bounded memory.
@@ -194,6 +206,17 @@ class Model:
         known = any(each.match for each in readings.values())
         embedding = branches.setdefault(learned, len(branches)) if known else None
         return QuestionPlan(list(branches), readings, embedding, Reader(self.manifest, readings))
+
+    def _checked(self, state: Any) -> _State:
+        state, fits = self.manifest.conform(check_content(state, ("state",)))
+        return _State(as_text(state), fits, is_blank(state))
+
+    def _request(self, state: _State, trunk: Tokens, plan: QuestionPlan) -> Request:
+        lengths = [len(branch) for branch in plan.branches]
+        self.renderer.check(len(trunk), max(lengths), sum(lengths))
+        embedding = plan.embedding if state.fits and not state.blank else None
+        tree = Tree(trunk, plan.branches)
+        return Request(tree, plan.readings, embedding, state.fits, plan.reader)
 
     def _reader(self, request: Request) -> Reader:
         """Give its plan's reader, unless the request was changed or is another model's."""

@@ -1,6 +1,7 @@
 """Answers in the shape of the System One protocol, to and from probabilities."""
 
 from collections.abc import Mapping, Sequence
+from operator import indexOf
 from typing import Any, Literal, TypedDict
 
 from rlcd.schema.content import Content
@@ -44,12 +45,12 @@ def make_answer(question: Question, probabilities: Sequence[float]) -> Answer:
     """Derive every field of an answer from final probabilities. Ties go to the first option."""
     if question.type == "noul":
         return {"type": "noul", "noul": probabilities[1]}
-    count = len(probabilities)
-    top = max(range(count), key=probabilities.__getitem__)
+    count, most = len(probabilities), max(probabilities)
+    top = indexOf(probabilities, most)
     answer: Answer = {"type": question.type}
     if question.type == "choice":
         answer["choice"] = question.options[top]
-        confidence = (count * probabilities[top] - 1) / (count - 1) if count > 1 else 1.0
+        confidence = (count * most - 1) / (count - 1) if count > 1 else 1.0
     else:
         answer["score"] = min(sum(level * p for level, p in enumerate(probabilities)), count - 1.0)
         answer["legend"] = dict(zip(question.options, question.criteria, strict=True))

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import subprocess
 import sys
 import tracemalloc
 from functools import partial
@@ -127,6 +128,16 @@ def test_two_processes_share_what_one_left_and_write_it_in_order(
         assert got["state"] == alone["state"]
         assert toy.numbers(got["answers"]) == pytest.approx(toy.numbers(alone["answers"]), abs=1e-5)
     assert not list(tmp_path.glob("*.unfinished"))
+
+
+def test_the_process_ends_with_the_commands_status_and_all_of_its_output(root):
+    code = (
+        "import atexit, rlcd.cli.main as cli\n"
+        "cli.main = lambda: atexit.register(print, 'handler') and print('answer') or 3\n"
+        "cli.program()"
+    )
+    done = subprocess.run([sys.executable, "-E", "-c", code], cwd=root, capture_output=True)
+    assert (done.returncode, done.stdout.split()) == (3, [b"answer", b"handler"])
 
 
 def test_several_processes_need_an_output_file(answer, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Questions that are answered together, from a remembered plan, get what each would alone."""
 
+import gc
 import threading
 from collections import OrderedDict
 from dataclasses import replace
@@ -93,6 +94,24 @@ def test_changing_a_question_or_an_answer_afterwards_changes_no_later_answer(mod
     levels.append("higher")
     assert legend(["low", "high"]) == {"0": "low", "1": "high"}
     assert len(legend(levels)) == 3
+
+
+def test_a_state_that_grows_in_place_is_answered_as_it_was_when_it_was_given(model):
+    def turns():
+        transcript = []
+        for state in STATES[:3]:
+            transcript.append(state)
+            yield transcript
+
+    got, expected = model.decide_many(turns()), [model.decide(each) for each in turns()]
+    np.testing.assert_allclose(*([*map(toy.numbers, x)] for x in (got, expected)), atol=1e-5)
+
+
+def test_loading_leaves_the_garbage_collector_as_it_was(base):
+    rlcd.load(base(), device="cpu")
+    with pytest.raises(rlcd.ModelError):
+        rlcd.load("nowhere")
+    assert gc.isenabled() and not gc.get_freeze_count()
 
 
 def test_only_the_most_recent_plans_are_remembered(model, monkeypatch):

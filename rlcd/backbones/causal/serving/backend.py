@@ -28,6 +28,7 @@ from rlcd.backbones.device import (
     choose_precision,
     describe_device,
     keep_freed_memory,
+    return_freed_memory,
 )
 from rlcd.backbones.fallback import passes
 from rlcd.backbones.protocol import Backend, Prefix, PrefixReuse, Work
@@ -272,6 +273,7 @@ def checked_backend(
     backend = TorchBackend(decoder, precision, probes, base)
     backend.recordable &= not getattr(model, "is_loaded_in_4bit", False)
     backend.check(name, *expected)
+    return_freed_memory()
     return backend
 
 
