@@ -5,8 +5,8 @@ import numpy as np
 from rlcd.errors import ModelError
 
 # Relative error of a hidden state. Rounding in 16 bits reaches a few hundredths in a deep model.
-# A branch that sees the wrong tokens moves several times further.
-TOLERANCE = {"fp32": 2e-3, "fp16": 0.05, "bf16": 0.12, "fp8": 0.4, "int8": 0.4}
+# A branch that sees the wrong tokens moves several times further. FP8 products reach a tenth.
+TOLERANCE = {"fp32": 2e-3, "fp16": 0.05, "bf16": 0.12, "fp8": 0.3, "int8": 0.4}
 
 
 def distance(got: np.ndarray, expected: np.ndarray) -> float:

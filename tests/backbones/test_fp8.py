@@ -38,16 +38,16 @@ def export(base, tmp_path):
 @pytest.fixture
 def card(monkeypatch):
     """Has the CPU stand in for a card, with torch's own checks of a card's operands."""
+    product = torch._scaled_mm
 
-    def scaled_mm(a, b, scale_a, scale_b, bias, out_dtype, use_fast_accum):
+    def scaled_mm(*arguments, **options):
         with torch._subclasses.FakeTensorMode():
             operands = [
                 torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cuda")
-                for x in (a, b, scale_a, scale_b)
+                for x in arguments[:4]
             ]
             torch._meta_registrations._check_scaled_mm_sizes(*operands)
-        out = a.float() @ b.float() * scale_a * scale_b
-        return (out if bias is None else out + bias).to(out_dtype)
+        return product(*arguments, **options)
 
     monkeypatch.setattr(torch, "_scaled_mm", scaled_mm)
     monkeypatch.setattr(fp8, "_has_fp8", lambda device, dtype: dtype == torch.bfloat16)

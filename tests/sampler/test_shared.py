@@ -25,12 +25,12 @@ STATES = [row["state"] * (1 + n % 5) for n, row in enumerate(toy.records(12))]
 def adapter(base, tmp_path):
     """Makes a model folder whose adapter is random, and far from nothing."""
 
-    def make(seed, family="qwen3", weights="adapter", layers="all-linear"):
+    def make(seed, family="qwen3", weights="adapter", layers=None):
         start, path = open_model(base(family)), tmp_path / f"{family}-{weights}-{seed}"
         model, heads = load_weights(start, torch.float32, torch.device("cpu"))
-        if layers == "all-linear":
+        if layers is None:
             linear = (n for n, m in model.model.named_modules() if isinstance(m, torch.nn.Linear))
-            layers = sorted({name.rpartition(".")[2] for name in linear})
+            layers = sorted({name.rpartition(".")[2] for name in linear if "proj" in name})
         torch.manual_seed(seed)
         config = LoraConfig(r=4, lora_alpha=2, target_modules=layers, init_lora_weights=False)
         get_peft_model(model, config).save_pretrained(path / ADAPTER)
