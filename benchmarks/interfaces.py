@@ -30,10 +30,11 @@ SMALL, TRAINING, CLIENTS = 30, 400, 16
 RLCD = sys.executable, "-m", "rlcd"
 PLAIN = f"""
 import torch
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, logging
 
 from rlcd.model.hub import locate
 
+logging.disable_progress_bar()
 path = locate({BASE!r})[0]
 tokenizer, encoder = AutoTokenizer.from_pretrained(path), AutoModel.from_pretrained(path)
 
@@ -44,14 +45,14 @@ def embed(texts, batch=32):
         encoder(**tokenizer(texts[at : at + batch], padding=True, return_tensors="pt"))
 """
 COMMANDS = {  # Each has the passes over its rows that it cannot do without.
-    "predict": ("predict model {rows} --out {out}.csv", 1),
-    "evaluate": ("evaluate model {rows}", 1),
-    "calibrate": ("calibrate model {rows} --out {out}", 1),
-    "export": ("export model --target cpu --data {rows} --out {out}", 2),
-    "compare": ("compare model model {rows}", 2),
-    "suggest": ("suggest {rows} --rows 10 --model model --out {out}.csv", 1),
-    "review": (f"review {{rows}} --base {BASE} --out {{out}}.csv", 1),
-    "audit": ("audit model {rows} --rows {tenth}", 1),
+    "predict": ("predict model new-{size}.jsonl --out {out}.csv", 1),
+    "evaluate": ("evaluate model new-{size}.jsonl", 1),
+    "calibrate": ("calibrate model new-{size}.jsonl --out {out}", 1),
+    "export": ("export model --target cpu --data new-{size}.jsonl --out {out}", 2),
+    "compare": ("compare model model new-{size}.jsonl", 2),
+    "suggest": ("suggest bare-{size}.jsonl --rows 10 --model model --out {out}.csv", 1),
+    "review": (f"review new-{{size}}.jsonl --base {BASE} --out {{out}}.csv", 1),
+    "audit": ("audit model new-{size}.jsonl --rows {tenth}", 1),
 }
 TRAINING_PASSES = 4  # An epoch counts as three, and one more fits the probe or measures.
 
@@ -69,6 +70,7 @@ class Bench:
         for size in self.sizes:
             write_rows(f"train-{size}.jsonl", rows[:TRAINING], size)
             self.states[size] = write_rows(f"new-{size}.jsonl", rows[TRAINING:], size)
+            write_rows(f"bare-{size}.jsonl", [{"state": s} for s in self.states[size]], size)
         self.plain: dict[str, Any] = {}
         exec(PLAIN, self.plain)
         self.plain["embed"](self.states[SMALL])
@@ -134,7 +136,7 @@ def time_commands(bench: Bench) -> None:
         bench.command("train", size, words, TRAINING_PASSES)
     for name, (words, passes) in COMMANDS.items():
         for size in bench.sizes if bench.wants(name) else ():
-            fields = {"rows": f"new-{size}.jsonl", "out": f"{name}-{size}", "tenth": size // 10}
+            fields = {"size": size, "out": f"{name}-{size}", "tenth": size // 10}
             bench.command(name, size, words.format(**fields), passes)
 
 
