@@ -5,7 +5,8 @@
 It prints a Markdown table. A command's time includes its start. Its baseline is a script that
 imports torch and transformers, loads the base and embeds the same rows in batches, as many times as
 the command must. Where nothing starts, the baseline is those passes alone. The rows are those of
-the sample, numbered if more are needed. NAME keeps only the calls that start with it.
+the sample, numbered if more are needed. Training takes one epoch, with no folds. NAME keeps only
+the calls that start with it.
 """
 
 import argparse
