@@ -46,7 +46,8 @@ def _checked_rounding(device: torch.device) -> Rounding | None:
             return _product(rounding, *quantise(weight, "fp8"), bias)(x)
 
     def plain(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return linear(*(dequantise(*quantise(each, "fp8"), x.dtype) for each in (x, weight)), bias)
+        x, weight = (dequantise(*quantise(each, "fp8"), bias.dtype) for each in (x, weight))
+        return linear(x, weight, bias)
 
     inputs = samples(device, torch.bfloat16, (37, 320), (272, 320), (272,))
     right = (way for name, way in ways.items() if agrees(name, partial(fast, way), plain, inputs))
