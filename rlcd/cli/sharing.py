@@ -31,7 +31,6 @@ class Team(Local):
 
     def answers(self, rows: Iterable[Example]) -> Iterator[dict[str, Answer]]:
         """Answer rows in order, as the first process."""
-        say(f"Sharing the rows among {distributed.get_world_size()} processes.")
         for answers in map_ahead(self._lead, _rounds(rows)):
             yield from answers
 
@@ -69,6 +68,7 @@ def share(args: Namespace, job: Callable[[Local], None]) -> None:
         if distributed.get_rank():
             team.follow()
         else:
+            say(f"Sharing the rows among {distributed.get_world_size()} processes.")
             _finish(team, job)
     finally:
         distributed.destroy_process_group()
