@@ -3,10 +3,12 @@
 import glob
 import hashlib
 import itertools
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from rlcd.cli.answerers import Local, Server
 from rlcd.data.answer_store import AnswerStore, open_store
 from rlcd.data.answer_table import as_cells, as_fields, without_answers
 from rlcd.data.files import read_rows
-from rlcd.data.table_output import check_format, fitting, json_line, write_rows
+from rlcd.data.table_output import check_format, fitting, json_line, write_stream
 from rlcd.data.tables import Row
 from rlcd.errors import InputError
 from rlcd.evaluation.remote import is_url
@@ -26,24 +28,37 @@ from rlcd.schema.examples import Example
 
 
 def run(args: Namespace) -> None:
+    if args.out:
+        check_format(Path(args.out))
+    launched = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if is_url(args.model):
+        if not launched or os.environ["RANK"] == "0":  # Each would pay for every row.
+            _predict(args, Server(args))
+    elif launched:
+        from rlcd.cli.sharing import share
+
+        share(args, partial(_predict, args))
+    else:
+        _predict(args, Local(args))
+
+
+def _predict(args: Namespace, answerer: Local | Server) -> None:
     if not args.out:
-        _Job(args, None).print()
+        _Job(args, answerer, None).print()
         return
     out = Path(args.out)
-    check_format(out)
     with storage.drafting(out) as draft:
         if out.is_dir() or (out.exists() and not args.overwrite):
             raise InputError(f"{out} exists. Choose another --out, or add --overwrite.")
-        _Job(args, out).write(draft, out)
+        _Job(args, answerer, out).write(draft, out)
     say(f"Saved the answers to {out}")
 
 
 class _Job:
     """Checks every row, answers those that an earlier run did not, and then writes them all."""
 
-    def __init__(self, args: Namespace, out: Path | None) -> None:
-        self._args, self._out = args, out
-        self._answerer = Server(args) if is_url(args.model) else Local(args)
+    def __init__(self, args: Namespace, answerer: Local | Server, out: Path | None) -> None:
+        self._args, self._answerer, self._out = args, answerer, out
         # A server's answers cost money, so they outlast a trial, and serve an --out of any name.
         self._paid = isinstance(self._answerer, Server)
         self._keep = self._paid and args.limit is not None
@@ -72,7 +87,7 @@ class _Job:
             self._answer(store)
             # A link's target may have another suffix than the name that chose the format.
             draft = draft.with_name(out.name)
-            write_rows(lambda: self._answered(store), draft)
+            write_stream(self._answered(store), draft)
             storage.publish(draft, out)
         earlier = f"{glob.escape(self._stem)}.{'[0-9a-f]' * 8}.unfinished*"
         for stale in () if self._paid else self._store.parent.glob(earlier):
@@ -94,7 +109,7 @@ class _Job:
         """Count the rows, and those answered. A bad row stops the run here, before any work."""
         total, done, longest, most = 0, 0, None, -1
         for _, example in self._rows():
-            total, done = total + 1, done + bool(store and store.get(example))
+            total, done = total + 1, done + bool(store and store.has(example))
             if (length := len(as_text(example.state))) > most:
                 longest, most = example, length
         if longest is None:

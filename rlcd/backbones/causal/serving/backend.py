@@ -1,7 +1,7 @@
 """The back end for CUDA, ROCm, MPS and CPUs."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
@@ -14,9 +14,11 @@ from torch import Tensor
 
 from rlcd.backbones.causal.families import is_hybrid, is_mixture, read_config
 from rlcd.backbones.causal.layers import plain_hidden, text_model
+from rlcd.backbones.causal.quantised import FP8
 from rlcd.backbones.causal.selfcheck import affords_crowd, crowd_trees, mismatch, probe_trees
 from rlcd.backbones.causal.serving.decoder import Decoder, Kernels, Memory
 from rlcd.backbones.causal.serving.linear import ModuleWeights, TensorWeights
+from rlcd.backbones.causal.serving.shared import SharedBase
 from rlcd.backbones.causal.serving.static import SIZES, Capacity, StaticPasses
 from rlcd.backbones.causal.serving.torch_kernels import TorchKernels
 from rlcd.backbones.causal.weights import load_weights, merge
@@ -26,12 +28,13 @@ from rlcd.backbones.device import (
     choose_precision,
     describe_device,
     keep_freed_memory,
+    return_freed_memory,
 )
 from rlcd.backbones.fallback import passes
 from rlcd.backbones.protocol import Backend, Prefix, PrefixReuse, Work
 from rlcd.backbones.selfcheck import TOLERANCE, require_match
 from rlcd.errors import ModelError
-from rlcd.model.folder import QUANTISED, Folder
+from rlcd.model.folder import ADAPTER, QUANTISED, Folder
 from rlcd.model.forest import Pack, Tree
 from rlcd.model.heads import Heads
 from rlcd.model.prompt import Renderer
@@ -51,10 +54,19 @@ class TorchPrefix:
 
 
 class TorchBackend:
-    """Runs a decoder: eagerly at first, and from recorded graphs once a GPU has warmed up."""
+    """Runs a decoder: eagerly at first, and from recorded graphs once a GPU has warmed up.
 
-    def __init__(self, decoder: Decoder, precision: str, probes: Sequence[Tree]) -> None:
-        self.decoder, self.precision, self._probes = decoder, precision, probes
+    Back ends on one shared `base` take turns by the pass.
+    """
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        precision: str,
+        probes: Sequence[Tree],
+        base: SharedBase | None = None,
+    ) -> None:
+        self.decoder, self.precision, self._probes, self._base = decoder, precision, probes, base
         if decoder.device.type == "cpu":
             keep_freed_memory()
         hybrid, self.slicing = is_hybrid(decoder.config), True
@@ -64,19 +76,34 @@ class TorchBackend:
         self.fused = _suits_triton(decoder)
         self.recordable = not is_mixture(decoder.config)  # Routing waits for the host.
         self.static: StaticPasses | None = None
-        self._memory = decoder.allocate(2 * self.pack_tokens, self.pack_trees + 1)
+        self.accelerated = decoder.device.type != "cpu"
+        self.rounding = precision  # The coarsest form that a pass's values go through.
+        memory = base.memory if base else None
+        self._memory = memory or decoder.allocate(2 * self.pack_tokens, self.pack_trees + 1)
+        if base:
+            base.memory = self._memory
 
     @property
     def description(self) -> str:
         extras = [", fused kernels"] * self.fused + [", static sizes"] * bool(self.static)
+        extras += [f", {self.rounding} products"] * (self.rounding != self.precision)
+        extras += [", shared base"] * bool(self._base)
         return f"{describe_device(self.decoder.device)}, {self.precision}{''.join(extras)}"
+
+    @property
+    def spare_bytes(self) -> int:
+        """The memory that its card has left, which includes what torch holds and does not use."""
+        if (device := self.decoder.device).type != "cuda":
+            return 0
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
 
     @torch.no_grad()
     def run(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
         pack, memory = Pack([each.tree for each in work]), self._memory
         if pack.slots > memory.keys_values.shape[1]:
             memory = self.decoder.allocate(pack.slots, len(work))
-        with self._on_device():
+        with self._turn():
             _restore(memory, pack, work)
             hidden = self.static.run(pack) if self.static and memory is self._memory else None
             if hidden is None:
@@ -96,12 +123,12 @@ class TorchBackend:
 
         return TritonKernels(self.decoder, capacity)
 
-    def check(self, name: str, probes: np.ndarray, crowd: np.ndarray | None, rounding: str) -> None:
+    def check(self, name: str, probes: np.ndarray, crowd: np.ndarray | None) -> None:
         """Keep the fastest kernels that give a plain pass's hidden states, and refuse if none do.
 
         Without those of the crowd, torch's kernels stand in for a plain pass over it.
         """
-        config, fused = self.decoder.config, self.fused
+        config, fused, rounding = self.decoder.config, self.fused, self.rounding
         if fused and crowd is None:
             self.fused = False
             crowd = self.run([Work(tree) for tree in crowd_trees(self._probes)])[0]
@@ -135,11 +162,10 @@ class TorchBackend:
 
         def error() -> float:
             expected = hidden()
-            with self._on_device():
-                self.static = StaticPasses(self.decoder, self._memory, self.kernels, sizes)
-            return mismatch(hidden(), expected, self.decoder.config, self.precision)
+            self.static = StaticPasses(self.decoder, self._memory, self.kernels, sizes, self._turn)
+            return mismatch(hidden(), expected, self.decoder.config, self.rounding)
 
-        if not passes("static sizes", error, TOLERANCE[self.precision], "Running eagerly."):
+        if not passes("static sizes", error, TOLERANCE[self.rounding], "Running eagerly."):
             self.static = None
 
     def _run_crowd(self) -> list[np.ndarray]:
@@ -154,12 +180,19 @@ class TorchBackend:
 
     def _run_soiled(self, work: Sequence[Work]) -> tuple[np.ndarray, list[Prefix | None]]:
         """Start from NaN, so that a pass that reads what it has not cleared always fails."""
-        self._memory.fill(torch.nan)
-        return self.run(work)
+        with self._turn():
+            self._memory.fill(torch.nan)
+            return self.run(work)
 
-    def _on_device(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Have the scratch memory to itself, with its card as the current one."""
         device = self.decoder.device
-        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        with (
+            self._base.turn if self._base else nullcontext(),
+            torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
+        ):
+            yield
 
 
 def _restore(memory: Memory, pack: Pack, work: Sequence[Work]) -> None:
@@ -200,23 +233,47 @@ def load_torch(
     if folder.manifest.weights != "quantised":
         model, heads = load_weights(folder, dtype, device)
         return checked_backend(folder.name, model, precision, probes), heads
-    backend = TorchBackend(_load_quantised(folder, dtype, device), precision, probes)
-    rounding = "int8" if folder.manifest.bits == 8 and device.type == "cpu" else precision
-    backend.check(folder.name, folder.probe(), None, rounding)
+    backend = _load_quantised(folder, device, precision, probes)
+    backend.check(folder.name, folder.probe(), None)
+    return backend, folder.heads()
+
+
+def load_shared(
+    folder: Folder,
+    renderer: Renderer,
+    device_name: str,
+    precision: str,
+    bases: MutableMapping[Any, Any],
+    key: object,
+) -> tuple[Backend, Heads]:
+    """Load a model over the base that `bases` holds for its `key`, or else put that there."""
+    device = choose_device(device_name)
+    precision = choose_precision(device, precision)
+    dtype, weights, place = DTYPES[precision], folder.manifest.weights, (key, device, precision)
+    if (base := bases.get(place)) is None:
+        bare = replace(folder, manifest=replace(folder.manifest, weights="base"))
+        base = SharedBase(load_weights(bare, dtype, device, quantise=weights == "qlora")[0], dtype)
+    model = base.plain(None if weights == "base" else folder.path / ADAPTER)
+    backend = checked_backend(folder.name, model, precision, probe_trees(renderer), base)
+    bases[place] = base  # Only now has it been checked against the weights as they were read.
     return backend, folder.heads()
 
 
 @torch.no_grad()
-def checked_backend(name: str, model: Any, precision: str, probes: Sequence[Tree]) -> TorchBackend:
+def checked_backend(
+    name: str, model: Any, precision: str, probes: Sequence[Tree], base: SharedBase | None = None
+) -> TorchBackend:
     """Take a transformers model apart, and check the result against its plain passes."""
 
     def plain(trees: Sequence[Tree]) -> np.ndarray:
         return plain_hidden(model, trees).float().cpu().numpy()
 
     expected = plain(probes), plain(crowd_trees(probes)) if affords_crowd(model.device) else None
-    backend = TorchBackend(take_apart(model, DTYPES[precision]), precision, probes)
+    decoder = base.decoder(model) if base else take_apart(model, DTYPES[precision])
+    backend = TorchBackend(decoder, precision, probes, base)
     backend.recordable &= not getattr(model, "is_loaded_in_4bit", False)
-    backend.check(name, *expected, precision)
+    backend.check(name, *expected)
+    return_freed_memory()
     return backend
 
 
@@ -230,10 +287,26 @@ def take_apart(model: Any, dtype: torch.dtype) -> Decoder:
     return Decoder(model.config, TensorWeights(tensors, dtype), dtype)
 
 
-def _load_quantised(folder: Folder, dtype: torch.dtype, device: torch.device) -> Decoder:
+def quantised_backend(
+    config: Any, tensors: dict[str, Tensor], precision: str, probes: Sequence[Tree]
+) -> TorchBackend:
+    """Make a back end, still unchecked, of an export's tensors. Those that it uses leave them."""
+    weights = TensorWeights(tensors, DTYPES[precision])
+    backend = TorchBackend(Decoder(config, weights, DTYPES[precision]), precision, probes)
+    backend.rounding = weights.rounding or precision
+    return backend
+
+
+def _load_quantised(
+    folder: Folder, device: torch.device, precision: str, probes: Sequence[Tree]
+) -> TorchBackend:
+    def placed(tensor: Tensor) -> Tensor:
+        lacking = tensor.dtype == FP8 and device.type == "mps"  # fp16 holds every FP8 value.
+        return (tensor.half() if lacking else tensor).to(device)
+
     try:
-        tensors = load_file(folder.path / QUANTISED, device=str(device))
-        decoder = Decoder(read_config(folder.path), TensorWeights(tensors, dtype), dtype)
+        tensors = {k: placed(v) for k, v in load_file(folder.path / QUANTISED).items()}
+        backend = quantised_backend(read_config(folder.path), tensors, precision, probes)
     except (OSError, SafetensorError, KeyError) as error:
         raise ModelError(f"{folder.path}: cannot load {QUANTISED}: {error!r}") from None
     if tensors:
@@ -241,4 +314,4 @@ def _load_quantised(folder: Folder, dtype: torch.dtype, device: torch.device) ->
             f"{folder.path}: {QUANTISED} holds weights that have no place in this model, such as "
             f"{min(tensors)}. Export the model again."
         )
-    return decoder
+    return backend
