@@ -67,7 +67,7 @@ class Local:
 
 
 class Server:
-    """Any System One server."""
+    """Any server of System One or of OpenAI's protocol."""
 
     def __init__(self, args: Namespace) -> None:
         self._args, self._remote = args, Remote(args.model, args.api_key, args.remote_model)

@@ -1,4 +1,4 @@
-"""Asking any System One server, so that it can label rows or be measured like a local model."""
+"""Asking any decision server, so that it can label rows or be measured like a local model."""
 
 import base64
 import json
@@ -13,7 +13,8 @@ import httpx
 from rlcd.errors import InputError, RlcdError
 from rlcd.evaluation.pacing import Pacer
 from rlcd.progress import say
-from rlcd.schema.answers import Answer, read_answer
+from rlcd.schema import openai
+from rlcd.schema.answers import Answer, make_answer, read_answer
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Question, parse_questions
 
@@ -31,11 +32,17 @@ def without_password(url: str) -> str:
 
 
 class Remote:
-    """A client of one server. It follows no redirects, so rows go nowhere else."""
+    """A client of one server. It follows no redirects, so rows go nowhere else.
+
+    It speaks OpenAI's protocol to a URL that ends with that protocol's path, and else System One.
+    """
 
     def __init__(self, url: str, key: str | None, model: str | None = None) -> None:
-        self.url = url.strip().rstrip("/").removesuffix("/systemone").removesuffix("/v1")
-        self.name, self.model = without_password(self.url), model or "jev-latest"
+        url = url.strip().rstrip("/")
+        self._openai = url.endswith(openai.PATH)
+        self.url = url.removesuffix(openai.PATH).removesuffix("/systemone").removesuffix("/v1")
+        self.name = without_password(url if self._openai else self.url)
+        self.model = model or (openai.MODEL if self._openai else "jev-latest")
         self._address = address = _parse(self.url)
         # A key from a file brings its line ending.
         key = (key or os.environ.get("RLCD_REMOTE_KEY", "")).strip()
@@ -53,7 +60,11 @@ class Remote:
     def questions(self) -> dict[str, Question]:
         """Give the served model's own questions. Only rlcd's server lists any."""
         with self._client() as client:
-            response = self._send(client, Pacer(), "GET", "/v1/questions")
+            response = self._send(
+                client, Pacer(), "GET", "/v1/questions", params={"model": self.model}
+            )
+        if response.status_code == 400 and "x-typesafe-request-id" in response.headers:
+            raise InputError(f"{self.name} said 400: {self._quote(response.text)}")
         try:
             return parse_questions(response.json()) if response.is_success else {}
         except ValueError:
@@ -69,21 +80,35 @@ class Remote:
         concurrency: int = CONCURRENCY,
         keep: Callable[[Example, dict[str, Answer]], None] | None = None,
     ) -> Generator[dict[str, Answer], None, None]:
-        """Give each row's answers in order. `keep` gets them as they arrive, in any thread."""
-        pacer = Pacer(concurrency)
+        """Give each row's answers in order. `keep` gets them as they arrive, in any thread.
+
+        `keep` gets a refusal as it is. In what is given back, it is a guess with even odds: to
+        leave it out would flatter a server that refuses the hard rows.
+        """
+        pacer, refused = Pacer(concurrency), []
 
         def ask(row: Example) -> dict[str, Answer]:
-            questions = {name: question.to_json() for name, question in row.questions.items()}
+            path, body = self._request(row)
             # In ASCII, since a state may hold half a surrogate pair.
-            body = json.dumps({"model": self.model, "state": row.state, "questions": questions})
-            sent = {"content": body, "headers": {"Content-Type": "application/json"}}
-            answers = self._checked(row, self._send(client, pacer, "POST", "/v1/systemone", **sent))
+            sent = {"content": json.dumps(body), "headers": {"Content-Type": "application/json"}}
+            answers = self._checked(row, self._send(client, pacer, "POST", path, **sent))
             if keep:
                 keep(row, answers)
-            return answers
+            guessed = {k: _guess(q) for k, q in row.questions.items() if _refused(answers[k])}
+            refused.extend(guessed)
+            return answers | guessed
 
         with self._client() as client:
             yield from pacer.map(ask, rows)
+        if refused:
+            effect = "have no label" if keep else "count as guesses with even odds"
+            say(f"{self.name} refused {len(refused):,} questions, which {effect}.")
+
+    def _request(self, row: Example) -> tuple[str, dict[str, Any]]:
+        if self._openai:
+            return openai.PATH, openai.request_body(self.model, row.state, row.questions)
+        questions = {name: question.to_json() for name, question in row.questions.items()}
+        return "/v1/systemone", {"model": self.model, "state": row.state, "questions": questions}
 
     def _client(self) -> httpx.Client:
         # A proxy in the environment must not receive rows that are meant for this machine.
@@ -111,12 +136,15 @@ class Remote:
             raise InputError(f"{row.place}: the server said {response.status_code}: {said}")
         try:
             given = response.json()["answers"]
+            given = openai.read_answers(row.questions, given) if self._openai else given
             answers = {name: given[name] for name in row.questions}
             for name, question in row.questions.items():
+                if _refused(answers[name]):
+                    continue
                 if not all(0 <= p <= 1 for p in read_answer(question, answers[name])):
                     raise ValueError(f"{name} has a probability outside 0 to 1")
                 answers[name]["type"] = question.type
-        except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
             fault = self._quote(repr(error))
             raise RlcdError(
                 f"{row.place}: the server's answer breaks the protocol ({fault})."
@@ -128,6 +156,14 @@ class Remote:
         for secret in filter(None, self._secrets):
             text = text.replace(secret, "***")
         return text[:300]
+
+
+def _refused(answer: Answer) -> bool:
+    return answer.get("type") == "refusal"
+
+
+def _guess(question: Question) -> Answer:
+    return make_answer(question, [1 / len(question.options)] * len(question.options))
 
 
 def _parse(url: str) -> httpx.URL:

@@ -1,4 +1,4 @@
-"""`rlcd predict URL`, against a scripted System One server on the loopback address."""
+"""`rlcd predict URL`, against a scripted server on the loopback address."""
 
 import json
 import subprocess
@@ -17,6 +17,7 @@ from rlcd.cli.main import main
 from rlcd.evaluation import pacing
 
 QUESTIONS = {"odd": {"type": "noul", "instructions": "Is it odd?"}}
+LEVELS = [{"label": "small"}, {"label": "large"}]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -27,11 +28,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        number = int(body["state"].split()[1])
+        number = int(body["input" if self.path == "/v1/decisions" else "state"].split()[1])
         self.server.asked.append(number)
         self.server.models.add(body["model"])
         status, headers = self.server.script(number) or (200, {})
-        if status:
+        if status and self.path == "/v1/decisions":
+            self.reply(status, headers, {"answers": self.server.decide(number, body["questions"])})
+        elif status:
             self.reply(status, headers, {"answers": {"odd": {"noul": number / 100}}})
 
     def reply(self, status, headers, body):
@@ -192,3 +195,41 @@ def test_a_server_is_measured_by_the_name_of_its_model(server, run, command, sta
     urls = [server.url] * (1 + status)
     run(command, *urls, "rows.csv", *flags, "--remote-model", "jev-1.13", status=status)
     assert server.models == {"jev-1.13"}
+
+
+def refusing(number, questions):
+    """Answers in OpenAI's protocol, but not whether every fourth row is odd."""
+    assert questions == [
+        {"name": "odd", "type": "predicate", "instructions": "Is it odd?"},
+        {"name": "size", "type": "score", "instructions": "", "levels": LEVELS},
+    ]
+    odd = {"type": "predicate", "probability": number % 2} if number % 4 else {"type": "refusal"}
+    shares = [LEVELS[n] | {"value": n, "probability": p} for n, p in ((1, 0.75), (0, 0.25))]
+    size = {"type": "score", "score": 0.75, "confidence": 0.6, "probabilities": shares}
+    return [odd | {"name": "odd"}, size | {"name": "size"}]
+
+
+@pytest.fixture
+def decisions(server):
+    size = {"type": "score", "criteria": [each["label"] for each in LEVELS]}
+    Path("questions.json").write_text(json.dumps(QUESTIONS | {"size": size}))
+    server.decide, server.words[1] = refusing, f"{server.url}/v1/decisions"
+    return server
+
+
+def test_a_url_that_ends_with_openais_path_is_asked_in_that_protocol(decisions, capsys):
+    rows = "".join(f"row {n},{n % 2}\n" for n in range(1, 21))
+    Path("rows.csv").write_text("text,odd\n" + rows)
+    flags = ["--questions", "questions.json", "--label", "odd", "--json", "--no-report", "--unseen"]
+    assert main(["evaluate", *decisions.words[1:], *flags]) == 0
+    out, err = capsys.readouterr()
+    figures = json.loads(out)["questions"]["odd"]
+    assert decisions.models == {"gpt-6-luna"}
+    assert "refused 5 questions, which count as guesses" in err
+    assert figures["rows"] == 20 and figures["brier"] > 0
+
+
+def test_answers_in_another_order_than_the_questions_are_not_trusted(decisions, capsys):
+    decisions.decide = lambda *given: refusing(*given)[::-1]
+    assert main(decisions.words) == 2
+    assert "not in the order of the questions" in capsys.readouterr().err

@@ -8,7 +8,7 @@ _MOST_AT_ONCE = 64
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=f"{MODEL}, or a System One server's URL")
+    parser.add_argument("model", metavar="MODEL", help=f"{MODEL}, or a server's URL")
     parser.add_argument("data", metavar="DATA")
     add_columns(parser, labels=False)
     parser.add_argument(
