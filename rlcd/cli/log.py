@@ -15,6 +15,7 @@ from rlcd.evaluation.traffic_tables import tables
 from rlcd.model.folder import Folder, is_model
 from rlcd.model.hub import locate
 from rlcd.progress import say
+from rlcd.schema.content import describe
 from rlcd.server.names import find_pinned, pinned_name
 
 
@@ -26,15 +27,38 @@ def run(args: Namespace) -> None:
 def _summary(log: Log, args: Namespace) -> None:
     if args.last < 1:
         raise InputError(f"--last must be at least 1, not {args.last}.")
-    newest = log.newest_model()
+    names = _chosen(log, args) or [""]
+    if len(names) > 1 and (args.json or args.model):
+        flag = "--json" if args.json else "--model"
+        raise InputError(f"{flag} is for one model. Add --name with one of {_listed(names)}.")
+    for name in names:
+        print(end="" if name == names[0] else "\n\n")
+        _summarise_one(log, name, args)
+
+
+def _summarise_one(log: Log, served_as: str, args: Namespace) -> None:
+    newest = log.newest_model(served_as)
     model = _named(args.model) if args.model else find_pinned(newest, Path(), log.path.parent)
     name = pinned_name(model) if model else None
-    figures: dict = {"model": name} | summarise(log, model, args.by, args.last)
+    figures: dict = {"model": name} | summarise(log, model, args.by, args.last, served_as)
     print(json.dumps(figures, indent=1) if args.json else tables(figures))
     if newest and not model:
         say(f"To see the training data beside these, add --model and the folder of {newest}.")
     elif newest and not any(name in each["models"] for each in figures["periods"]):
         say(f"{name} gave none of these answers. The newest are from {newest}.")
+
+
+def _chosen(log: Log, args: Namespace) -> list[str]:
+    """Give the name that --name asks for, or else all that the log has."""
+    names = log.names()
+    if args.name is not None and args.name not in names:
+        found = f"It has {_listed(names)}" if any(names) else "Its decisions have no names"
+        raise InputError(f"{log.path} has no decisions of {describe(args.name)}. {found}.")
+    return names if args.name is None else [args.name]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(describe, names))
 
 
 def _named(model: str) -> Folder:
@@ -50,13 +74,13 @@ def _backup(log: Log, args: Namespace) -> None:
 
 
 def _export(log: Log, args: Namespace) -> None:
-    with closing(log.records()) as records:
+    with closing(log.records(_chosen(log, args))) as records:
         wanted = (each for each in records if args.audit in (None, each["audit"]))
         sys.stdout.writelines(json.dumps(each) + "\n" for each in wanted)
 
 
 def _audit(log: Log, args: Namespace) -> None:
-    args.audit = log.draw_audit(args.rows)
+    args.audit = log.draw_audit(args.rows, _chosen(log, args))
     _export(log, args)
     say(f"Drew audit {args.audit}. A question's feedback counts once all of these rows have some.")
 

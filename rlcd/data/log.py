@@ -1,6 +1,7 @@
 """The decision log: what a server answered, and what came of it, in one SQLite file.
 
-This module alone knows the file's format.
+This module alone knows the file's format. A decision's `model` is the pinned name, which never has
+a slash. Where the server has a name for the model, that and a slash come before it.
 """
 
 import json
@@ -8,8 +9,7 @@ import os
 import secrets
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -47,8 +47,9 @@ COMMIT;
 """
 _ROWS = """
 SELECT *, (SELECT json_group_object(question, json(report)) FROM feedback WHERE id = d.id) AS told
-FROM decisions AS d ORDER BY rowid
+FROM decisions AS d WHERE {} IN (SELECT value FROM json_each(?)) ORDER BY rowid
 """
+_NAME = "substr(model, 1, max(0, instr(model, '/') - 1))"
 
 T = TypeVar("T")
 
@@ -62,7 +63,10 @@ class UnknownDecisionError(RlcdError):
 
 
 class Decision(NamedTuple):
-    """One answered request. `state`, `questions` and `answers` are as they went over the wire."""
+    """One answered request. `state`, `questions` and `answers` are in System One's form.
+
+    `served_as` is the server's name for the model, which is empty for a lone one without a name.
+    """
 
     id: str
     time: float
@@ -71,6 +75,7 @@ class Decision(NamedTuple):
     state: Any
     questions: Mapping[str, Any]
     answers: Mapping[str, Answer]
+    served_as: str = ""
 
 
 def is_log(path: Path) -> bool:
@@ -135,7 +140,7 @@ class Log:
 
     def add(self, decisions: Sequence[Decision]) -> None:
         """Keep some decisions."""
-        rows = [(*each[:4], *map(json.dumps, each[4:])) for each in decisions]
+        rows = list(map(_row, decisions))
         with self._changing():
             self._db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", rows)
 
@@ -165,53 +170,69 @@ class Log:
                 entry = request_id, json.dumps(name), json.dumps(report)
                 self._db.execute("INSERT OR REPLACE INTO feedback VALUES (?, ?, ?)", entry)
 
-    def records(self) -> Generator[dict[str, Any], None, None]:
-        """Give every decision as a record, with its feedback.
+    def names(self) -> list[str]:
+        """Give the names under which its models were served."""
+        with self._failing():
+            query = f"SELECT DISTINCT {_NAME} FROM decisions ORDER BY 1"
+            return [row[0] for row in self._db.execute(query)]
 
-        Feedback is `audited` if every decision that asked its question has some, or every such
-        decision in its audit sample.
+    def records(self, names: Collection[str] = ()) -> Generator[dict[str, Any], None, None]:
+        """Give the decisions of some models as records with their feedback, or of the only one.
+
+        Feedback is `audited` if every decision that asked its model that question has some, or
+        every such decision in its audit sample.
         """
+        if not names and len(names := self.names()) > 1:
+            raise InputError(
+                f"{self.path} holds the decisions of {', '.join(map(describe, names))}. Take one "
+                f"model's with: rlcd log export {self.path} --name NAME > decisions.jsonl"
+            )
         with self._failing(), self._db:
             self._db.execute("BEGIN")  # Both passes must see the same rows.
-            gaps: Counter[tuple[str, int | None]] = Counter()
-            for record in self._read():
+            gaps: set[tuple[str | None, str, int | None]] = set()
+            for record in self._read(names):
                 for name in record["questions"].keys() - record["feedback"].keys():
-                    gaps.update({(name, None), (name, record["audit"])})
-            for record in self._read():
+                    gaps |= {(record.get("served_as"), name, n) for n in (None, record["audit"])}
+            for record in self._read(names):
                 for name, report in record["feedback"].items():
-                    report["audited"] = not gaps[name, record["audit"]]
+                    report["audited"] = (record.get("served_as"), name, record["audit"]) not in gaps
                 yield record
 
-    def extent(self) -> tuple[int, float, float]:
-        """Give the number of decisions, and the times of the oldest and the newest."""
-        query = "SELECT count(*), ifnull(min(time), 0), ifnull(max(time), 0) FROM decisions"
+    def extent(self, name: str) -> tuple[int, float, float]:
+        """Give the number of a name's decisions, and the times of the oldest and the newest."""
+        figures = "count(*), ifnull(min(time), 0), ifnull(max(time), 0)"
         with self._failing():
-            return tuple(self._db.execute(query).fetchone())
+            return tuple(self._select(figures, name).fetchone())
 
-    def newest_model(self) -> str:
-        """Give the pinned name of the model that answered last, which is empty in an empty log."""
-        query = "SELECT model FROM decisions ORDER BY rowid DESC LIMIT 1"
+    def newest_model(self, name: str) -> str:
+        """Give the pinned name of the model that answered last under a name, if any did."""
         with self._failing():
-            row = self._db.execute(query).fetchone()
-        return row[0] if row else ""
+            row = self._select("model", name, "ORDER BY rowid DESC LIMIT 1").fetchone()
+        return _pinned(row[0]) if row else ""
 
     def answers(
-        self, since: float, until: float, read: Callable[[Any], T]
+        self, name: str, since: float, until: float, read: Callable[[Any], T]
     ) -> Iterator[tuple[float, str, T, dict[str, Answer]]]:
         """Give the time, model, `read` of the questions and answers of some decisions, quickly.
 
         Decisions mostly repeat their questions, and then share one call of `read`.
         """
         asked = lru_cache(256)(lambda text: read(_parse(text)))
-        query = "SELECT time, model, questions, answers FROM decisions WHERE time BETWEEN ? AND ?"
+        columns, period = "time, model, questions, answers", "AND time BETWEEN ? AND ?"
         with self._failing():
-            for when, model, questions, answers in self._db.execute(query, (since, until)):
-                yield when, model, asked(questions), _parse(answers)
+            for when, model, questions, answers in self._select(
+                columns, name, period, since, until
+            ):
+                yield when, _pinned(model), asked(questions), _parse(answers)
 
-    def draw_audit(self, count: int) -> int:
-        """Mark a random sample of the decisions not yet drawn, and give the audit's number."""
+    def draw_audit(self, count: int, names: Collection[str] = ()) -> int:
+        """Mark a random sample of some models' decisions not yet drawn, and give its number."""
         with self._changing():
-            free = self._db.execute("SELECT id FROM decisions WHERE audit IS NULL").fetchall()
+            free = [
+                row
+                for name in names or self.names()
+                for row in self._select("id", name, "AND audit IS NULL")
+            ]
             if not 0 < count <= len(free):
                 raise InputError(
                     f"{self.path} has {len(free):,} decisions to draw from, not {count:,}."
@@ -239,10 +260,16 @@ class Log:
                 )
         return count
 
-    def _read(self) -> Iterator[dict[str, Any]]:
-        for row in self._db.execute(_ROWS):
-            record = {"request_id": row["id"]}
-            record |= {key: row[key] for key in ("time", "model", "latency_ms", "audit")}
+    def _select(self, columns: str, name: str, rest: str = "", *values: Any) -> sqlite3.Cursor:
+        query = f"SELECT {columns} FROM decisions WHERE {_NAME} = ? {rest}"
+        return self._db.execute(query, (name, *values))
+
+    def _read(self, names: Collection[str]) -> Iterator[dict[str, Any]]:
+        for row in self._db.execute(_ROWS.format(_NAME), [json.dumps(list(names))]):
+            name, _, model = row["model"].rpartition("/")
+            record = {"request_id": row["id"], "time": row["time"], "model": model}
+            record |= {"served_as": name} if name else {}
+            record |= {key: row[key] for key in ("latency_ms", "audit")}
             record |= {key: json.loads(row[key]) for key in ("state", "questions", "answers")}
             told = json.loads(row["told"])
             yield record | {"feedback": {json.loads(name): each for name, each in told.items()}}
@@ -294,6 +321,21 @@ class Log:
             yield
         except (sqlite3.Error, OSError) as error:
             raise LogError(f"The decision log {self.path.name} failed: {error}.") from None
+
+
+def _row(decision: Decision) -> tuple[Any, ...]:
+    request_id, when, model, latency_ms, *texts, name = decision
+    return (
+        request_id,
+        when,
+        f"{name}/{model}" if name else model,
+        latency_ms,
+        *map(json.dumps, texts),
+    )
+
+
+def _pinned(model: str) -> str:
+    return model.rpartition("/")[2]
 
 
 def _parse(text: str) -> Any:

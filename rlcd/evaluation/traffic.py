@@ -60,18 +60,20 @@ class _Groups:
         return group.tallies, {k: v for k, v in names.items() if v in group.names}
 
 
-def summarise(log: Log, model: Folder | None, unit: str | None, last: int) -> dict[str, Any]:
-    """Give the figures of a log's `last` periods, ready for JSON.
+def summarise(
+    log: Log, model: Folder | None, unit: str | None, last: int, served_as: str = ""
+) -> dict[str, Any]:
+    """Give the figures of the `last` periods of one name's decisions, ready for JSON.
 
     The `unit` defaults to the shortest in which that many periods hold the whole log.
     """
-    count, oldest, newest = log.extent()
+    count, oldest, newest = log.extent(served_as)
     first = {each: _periods(each, newest, oldest, last)[0] for each in _UNITS}
     unit = unit or next((k for k, start in first.items() if start.timestamp() <= oldest), "month")
     period_of = lru_cache(64)(lambda hour: _start(unit, 3600 * hour))
     groups = _Groups(model.manifest.questions if model else {})
     served: dict[datetime, Counter[str]] = defaultdict(Counter)
-    decisions = log.answers(first[unit].timestamp(), newest, groups.routes)
+    decisions = log.answers(served_as, first[unit].timestamp(), newest, groups.routes)
     for time, name, routes, answers in bar("Reading", count, "decisions", iterable=decisions):
         period = period_of(time // 3600)
         served[period][name] += 1
@@ -85,6 +87,7 @@ def summarise(log: Log, model: Folder | None, unit: str | None, last: int) -> di
     trained = [(name, each, mixes[name]._asdict()) for name, each in groups.trained.items()]
     others = [(name, each, None) for name, each in groups.others.items()]
     return {
+        "served_as": served_as or None,
         "by": unit,
         "periods": [
             {"start": each.strftime(_UNITS[unit]), "decisions": served[each].total()}

@@ -17,7 +17,8 @@ def tables(figures: Mapping[str, Any]) -> str:
     if not periods:
         return "The log holds no decisions."
     count = sum(each["decisions"] for each in periods)
-    lines = [f"{count:,} decisions from {periods[0]['start']} on, by {unit} (UTC)"]
+    whose = f"{_plain(figures['served_as'], 80)}: " if figures["served_as"] else ""
+    lines = [f"{whose}{count:,} decisions from {periods[0]['start']} on, by {unit} (UTC)"]
     if earlier := figures["earlier_decisions"]:
         lines.append(f"Left out: {earlier:,} earlier decisions. Raise --last to see them.")
     for name in dict.fromkeys(name for each in periods for name in each["models"]):

@@ -1,1 +1,1 @@
-"""The System One HTTP server."""
+"""The HTTP server, which speaks System One and OpenAI's decisions protocol."""

@@ -3,6 +3,7 @@
 import hmac
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from ipaddress import ip_address
 
 from starlette.datastructures import Headers
@@ -55,6 +56,7 @@ def _host_name(host: str) -> str:
     return re.sub(r":\d*$", "", host.lower()).strip("[]")
 
 
+@lru_cache(16)
 def _is_address(name: str) -> bool:
     try:
         ip_address(name)

@@ -1,81 +1,79 @@
 """The application, and the uvicorn server that runs it."""
 
 import socket
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ipaddress import ip_address
 
 import uvicorn
-from fastapi import FastAPI
-from fastapi.staticfiles import StaticFiles
-from starlette.exceptions import HTTPException
+from starlette.datastructures import State
+from starlette.routing import Router
 
 from rlcd.errors import InputError
-from rlcd.server import loop, page
+from rlcd.server import loop, page, routes
 from rlcd.server.access import Access
 from rlcd.server.body import Intake
 from rlcd.server.connections import Connection, allow_many_connections
 from rlcd.server.envelope import Envelope
-from rlcd.server.errors import error_response
 from rlcd.server.journal import Journal
 from rlcd.server.metrics import Metrics
-from rlcd.server.routes import router
-from rlcd.server.served import Served
+from rlcd.server.roster import Roster
 
 # Longer than load balancers keep an idle connection, so they never reuse one that is closing.
 _KEEP_ALIVE_SECONDS = 75
 
 
 def make_app(
-    load: Callable[[], Served],
-    access: Access,
-    journal: Journal | None,
-    stopping: Callable[[], bool],
-) -> FastAPI:
-    """Make the application, with a first model from `load`. It is not ready once `stopping`."""
-    app = FastAPI(
-        openapi_url=None,  # Its pages load scripts from another site.
-        redirect_slashes=False,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-    )
-    app.state.served = load()
-    app.state.load = load
-    app.state.reloading = False
-    app.state.journal = journal
-    app.state.stopping = stopping
-    app.state.intake = Intake()
-    app.state.metrics = Metrics(lambda: app.state.served)
-    app.include_router(router)
-    app.include_router(loop.router)
-    app.include_router(page.router)
-    app.mount("/playground", StaticFiles(directory=page.PLAYGROUND))
-    app.add_exception_handler(
-        HTTPException, lambda request, error: error_response(error, request.state.id)
-    )
-    app.add_middleware(Envelope, access=access, metrics=app.state.metrics)
-    return app
+    roster: Roster, access: Access, journal: Journal | None, stopping: Callable[[], bool]
+) -> Envelope:
+    """Make the application. It is not ready once `stopping`."""
+    state = State({"roster": roster, "reloading": False, "journal": journal, "stopping": stopping})
+    state.intake, state.metrics = Intake(), Metrics(roster)
+    router = Router([*routes.ROUTES, *loop.ROUTES, *page.ROUTES], redirect_slashes=False)
+    return Envelope(router, access, state)
 
 
 def make_server(
-    load: Callable[[], Served],
-    access: Access,
-    drain_seconds: int = 0,
-    journal: Journal | None = None,
+    roster: Roster, access: Access, drain_seconds: int = 0, journal: Journal | None = None
 ) -> uvicorn.Server:
     """Make a server that, told to stop, answers for `drain_seconds` more and then finishes up."""
     allow_many_connections()
     config = uvicorn.Config(
-        make_app(load, access, journal, lambda: server.should_exit),
+        make_app(roster, access, journal, lambda: server.should_exit),
         http=Connection,
         ws="none",
         lifespan="off",
         log_level="warning",
         access_log=False,  # A careless client can put a state in a URL.
         server_header=False,
+        proxy_headers=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_lame_duck=drain_seconds,
     )
     server: uvicorn.Server = uvicorn.Server(config)
     return server
+
+
+@contextmanager
+def in_background(server: uvicorn.Server) -> Iterator[str]:
+    """Run a server in a thread, on a free loopback port, and give its URL."""
+    with bind("127.0.0.1", 0, True) as listener:
+        listener.listen()
+        url = url_of(listener)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def url_of(listener: socket.socket) -> str:
+    """Give the URL at which a socket listens."""
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def bind(host: str, port: int, loopback_only: bool) -> socket.socket:

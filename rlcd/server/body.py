@@ -22,6 +22,8 @@ MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
 SMALL_BODY_BYTES = 2**20
 _RESERVED_BYTES = 64 * SMALL_BODY_BYTES
 UPLOAD_SECONDS = 60
+# Up to this size, handing a body to another thread costs about as much as reading it.
+_QUICK_BYTES = 2**14
 _ZSTD_WINDOW = 8 * 2**20
 # Parsing holds the interpreter's lock, and turns 32 MiB of "[]," into 700 MB of lists. This many
 # values are several times what the token limit allows.
@@ -37,23 +39,33 @@ class Intake:
 
     def __init__(self) -> None:
         self.held = 0
+        self._handed_over = 0
         self._workers = ThreadPoolExecutor(2, "rlcd-intake")
 
     async def read(self, request: Request, use: Callable[[dict[str, Any]], T]) -> T:
-        """Give `use` of the request's JSON object. It runs off the event loop, so may be slow."""
+        """Give `use` of the request's JSON object. Large ones are read off the event loop."""
         decode = _decoder(request.headers)
         declared = int(request.headers.get("content-length", 0))
         _check_size(declared)
         data = bytearray()
         try:
             await self._receive(request, data, declared)
-            work = self._workers.submit(lambda: use(_parse(decode(data))))
-            return await asyncio.wrap_future(work)
+            # A worker may hold the tokenizer for long, and the event loop must not wait for that.
+            if decode is _as_it_is and len(data) <= _QUICK_BYTES and not self._handed_over:
+                return use(_parse(data))
+            return await self._hand_over(lambda: use(_parse(decode(data))))
         except RecursionError:
             raise UnsupportedError(f"The body is nested over {MAX_DEPTH} levels deep.") from None
         finally:
             self.held -= len(data)
             data.clear()  # A traceback would keep it until the next garbage collection.
+
+    async def _hand_over(self, work: Callable[[], T]) -> T:
+        self._handed_over += 1
+        try:
+            return await asyncio.wrap_future(self._workers.submit(work))
+        finally:
+            self._handed_over -= 1
 
     async def _receive(self, request: Request, data: bytearray, declared: int) -> None:
         try:
@@ -87,6 +99,10 @@ def _decoder(headers: Headers) -> Decoder:
     return _DECODERS[name]
 
 
+def _as_it_is(data: bytearray) -> bytearray:
+    return data
+
+
 def _gunzip(data: bytearray) -> bytes:
     stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
@@ -111,7 +127,7 @@ def _unzstd(data: bytearray) -> bytes:
 
 
 _DECODERS: dict[str, Decoder] = {
-    "identity": lambda data: data,
+    "identity": _as_it_is,
     "zstd": _unzstd,
     "gzip": _gunzip,
     "x-gzip": _gunzip,
@@ -124,8 +140,7 @@ def _parse(data: bytes | bytearray) -> dict[str, Any]:
     if data.count(b"[") + data.count(b"{") > _MAX_VALUES:
         raise UnsupportedError(f"The body nests more than {_MAX_VALUES:,} objects and arrays.")
     try:
-        text = data.decode("utf-8-sig")
-        body = json.loads(text, parse_int=_integer, parse_constant=_refuse_constant)
+        body = _JSON.decode(data.decode().removeprefix("\ufeff"))
     except ValueError as error:
         raise InputError(f"not JSON in UTF-8: {error}", kind="json_invalid") from None
     if not isinstance(body, dict):
@@ -141,3 +156,6 @@ def _integer(digits: str) -> int:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
+
+
+_JSON = json.JSONDecoder(parse_int=_integer, parse_constant=_refuse_constant)

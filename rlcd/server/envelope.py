@@ -1,51 +1,64 @@
 """What every request goes through: an id, the access check, errors as JSON, and the metrics."""
 
+import secrets
 import time
-import uuid
+from collections.abc import Iterator
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers, State
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rlcd.server.access import Access
 from rlcd.server.errors import error_response
-from rlcd.server.metrics import Metrics
 
 # Probes carry no key, and the playground must load before it can ask for one. These paths tell
 # nothing about the model. Every other path, present or future, is checked.
 _OPEN_PATHS = ("/", "/health", "/ready")
 _OPEN_PREFIX = "/playground/"
-_HEADERS = {
-    "cache-control": "no-store",
-    "content-security-policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "x-content-type-options": "nosniff",
-}
+_HEADERS = [
+    (b"cache-control", b"no-store"),
+    (b"content-security-policy", b"default-src 'self'; img-src data:; frame-ancestors 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+]
 
 
 class Envelope:
-    """ASGI middleware. Routes find the request's id at `request.state.id`."""
+    """The application. Routes find its `state` at `request.app`, and their id in `request.state`.
 
-    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
-        self._app = app
+    A route that knows its model leaves the name at `request.state.model`, for the metrics.
+    """
+
+    def __init__(self, router: ASGIApp, access: Access, state: State) -> None:
+        self.state = state
+        self._router = router
         self._access = access
-        self._metrics = metrics
+        self._ids = _request_ids()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, status = time.perf_counter(), 0
-        request_id = scope.setdefault("state", {})["id"] = f"req_{uuid.uuid4().hex}"
+        start, status, path = time.perf_counter(), 0, scope["path"]
+        scope["app"], about = self, scope["state"]
+        about["id"] = request_id = next(self._ids)
 
         async def stamp(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status = message["status"]
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS | {"x-typesafe-request-id": request_id})
+                status, value = message["status"], request_id.encode()
+                ids = (b"x-typesafe-request-id", value), (b"x-request-id", value)
+                message["headers"] = [*message["headers"], *_HEADERS, *ids]
             await send(message)
 
         try:
-            if scope["path"] not in _OPEN_PATHS and not scope["path"].startswith(_OPEN_PREFIX):
+            if path not in _OPEN_PATHS and not path.startswith(_OPEN_PREFIX):
                 self._access.check(Headers(scope=scope))
-            await self._app(scope, receive, stamp)
+            await self._router(scope, receive, stamp)
         except Exception as error:
-            await error_response(error, request_id)(scope, receive, stamp)
+            await error_response(error, request_id, path)(scope, receive, stamp)
         route = scope["route"].path if "route" in scope else "other"
-        self._metrics.record(route, status, time.perf_counter() - start)
+        seconds = time.perf_counter() - start
+        self.state.metrics.record(route, status, about.get("model", ""), seconds)
+
+
+def _request_ids() -> Iterator[str]:
+    """Draw many at once, since each draw is a system call that gives up the interpreter's lock."""
+    while True:
+        digits = secrets.token_hex(4096)
+        yield from (f"req_{digits[n : n + 32]}" for n in range(0, len(digits), 32))

@@ -1,11 +1,12 @@
-"""The protocol's two shapes of error, and which exception gets which."""
+"""Which exception gets which status, and the shapes that the two protocols give to errors."""
 
 import json
 import logging
 import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from pydantic_core import PydanticSerializationError, to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
@@ -13,15 +14,20 @@ from starlette.responses import JSONResponse
 from rlcd.data.log import LogError, UnknownDecisionError
 from rlcd.errors import InputError, ModelError, RlcdError, TooLongError, UnsupportedError
 from rlcd.sampler.batcher import OverloadedError
+from rlcd.schema.openai import PATH
+from rlcd.server.openai import parameter
 
 _log = logging.getLogger("uvicorn.error")
 
 
 class Json(JSONResponse):
-    """JSON in ASCII, since a name sent back may hold half a surrogate pair, which UTF-8 cannot."""
+    """JSON in UTF-8, or in ASCII where a name sent back holds half a surrogate pair."""
 
     def render(self, content: Any) -> bytes:
-        return json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
+        try:
+            return to_json(content)  # Several times as fast as `json` on many probabilities.
+        except PydanticSerializationError:
+            return json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
 
 
 class RefusedError(RlcdError):
@@ -33,40 +39,63 @@ class RefusedError(RlcdError):
         self.error_type = error_type
 
 
-def error_response(error: Exception, request_id: str) -> Json:
+class _Fault(NamedTuple):
+    status: int
+    error_type: str
+    message: str
+    headers: Mapping[str, str] | None = None
+
+
+def error_response(error: Exception, request_id: str, path: str) -> Json:
     """Give the response for any exception, and log those that are the server's own fault."""
+    fault = _fault(error, request_id)
+    if path == PATH:
+        return _as_openai(error, fault)
+    detail: Any = {"error_type": fault.error_type, "message": fault.message}
+    if isinstance(error, InputError) and fault.status == 422:
+        detail = [{"loc": ["body", *error.loc], "msg": error.message, "type": error.kind}]
+    return Json({"detail": detail}, fault.status, fault.headers)
+
+
+def _as_openai(error: Exception, fault: _Fault) -> Json:
+    status, code, message, headers = fault
+    param = parameter(error.loc) if isinstance(error, InputError) else None
+    if isinstance(error, InputError) and param:
+        message = f"{param}: {error.message}"
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    detail = {"message": message, "type": kind, "param": param, "code": code}
+    return Json({"error": detail}, 400 if status == 422 else status, headers)
+
+
+def _fault(error: Exception, request_id: str) -> _Fault:
     match error:
         case TooLongError():
-            return _error(400, "max_tokens_exceeded", str(error))
+            return _Fault(400, "max_tokens_exceeded", str(error))
         case UnsupportedError():
-            return _error(400, "api_usage_error", str(error))
+            return _Fault(400, "api_usage_error", str(error))
         case InputError():
-            detail = {"loc": ["body", *error.loc], "msg": error.message, "type": error.kind}
-            return Json({"detail": [detail]}, 422)
+            return _Fault(422, error.kind, str(error))
         case RefusedError():
             challenge = {"www-authenticate": "Bearer"} if error.status == 401 else None
-            return _error(error.status, error.error_type, str(error), challenge)
+            return _Fault(error.status, error.error_type, str(error), challenge)
         case UnknownDecisionError():
-            return _error(404, "not_found_error", str(error))
+            return _Fault(404, "not_found_error", str(error))
         case LogError():
-            return _error(507, "storage_error", f"{error} Nothing was kept. Send it again later.")
+            return _Fault(507, "storage_error", f"{error} Nothing was kept. Send it again later.")
         case OverloadedError():
-            return _error(529, "overloaded_error", str(error), {"retry-after": "1"})
+            return _Fault(529, "overloaded_error", str(error), {"retry-after": "1"})
         case HTTPException(status_code=404):
-            hint = "Post decisions to /v1/systemone. A TypeSafe SDK's base URL has no /v1."
-            return _error(404, "not_found_error", f"There is no such path. {hint}")
+            hint = (
+                f"Post decisions to /v1/systemone or {PATH}. "
+                "A TypeSafe SDK's base URL has no /v1, and an OpenAI client's ends with it."
+            )
+            return _Fault(404, "not_found_error", f"There is no such path. {hint}")
         case HTTPException():
-            return _error(error.status_code, "api_usage_error", error.detail, error.headers)
+            return _Fault(error.status_code, "api_usage_error", error.detail, error.headers)
         case ClientDisconnect():  # Nobody reads this, but the metrics count it.
-            return _error(499, "client_gone", "The client closed the connection.")
+            return _Fault(499, "client_gone", "The client closed the connection.")
     # An exception's own message may quote a state, so the log gets only its type and place.
     message = str(error) if isinstance(error, ModelError) else "The server failed on this request."
     frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
     _log.error("Request %s raised %s. %s\n%s", request_id, type(error).__name__, message, frames)
-    return _error(500, "api_error", message)
-
-
-def _error(
-    status: int, error_type: str, message: str, headers: Mapping[str, str] | None = None
-) -> Json:
-    return Json({"detail": {"error_type": error_type, "message": message}}, status, headers)
+    return _Fault(500, "api_error", message)

@@ -3,16 +3,16 @@
 import asyncio
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
+from rlcd.backbones.device import release_memory
 from rlcd.errors import InputError, RlcdError
 from rlcd.server.errors import Json, RefusedError
-from rlcd.server.served import Served
-
-router = APIRouter()
+from rlcd.server.roster import Roster
 
 
-@router.post("/v1/feedback")
 async def feedback(request: Request) -> Response:
     """Keep the true labels of a decision, or verdicts on its answers."""
     state = request.app.state
@@ -23,32 +23,45 @@ async def feedback(request: Request) -> Response:
     return Json({"request_id": request_id, "recorded": list(told)})
 
 
-@router.post("/v1/reload")
 async def reload(request: Request) -> Response:
-    """Load the server's MODEL again. The old one answers until the new one is ready."""
-    return Json({"model": await asyncio.shield(_replace_model(request.app.state))})
+    """Load one MODEL again. The old one answers until the new one is ready."""
+    roster, asked = request.app.state.roster, request.query_params.get("model")
+    if asked is None and len(roster.served) > 1:
+        message = f"Say which model, with /v1/reload?model=NAME: {', '.join(roster.served)}."
+        raise RefusedError(400, "api_usage_error", message)
+    name = request.state.model = roster.find(asked)[0]
+    return Json({"model": await asyncio.shield(_reload(request.app.state, name))})
 
 
-async def _replace_model(state: Any) -> str:
+async def _reload(state: Any, name: str) -> str:
     if state.reloading:
         raise RefusedError(409, "conflict_error", "A model is being loaded already.")
     state.reloading = True
     try:
-        old: Served = state.served
-        try:
-            state.served = await asyncio.to_thread(state.load)
-        except RlcdError as error:
-            message = f"{old.pinned_name} stays in service. {error}"
-            raise RefusedError(409, "conflict_error", message) from None
-        while old.users:
-            await asyncio.sleep(0.05)
-        await asyncio.to_thread(old.close)
-        return state.served.pinned_name
+        await asyncio.to_thread(_replace, state.roster, name)
+        await asyncio.to_thread(release_memory)
+        return state.roster.served[name].pinned_name
     finally:
         state.reloading = False
+
+
+def _replace(roster: Roster, name: str) -> None:
+    old = roster.served[name]
+    try:
+        roster.replace(name, roster.load(name))
+    except RlcdError as error:
+        message = f"{old.pinned_name} stays in service. {error}"
+        raise RefusedError(409, "conflict_error", message) from None
+    old.batcher.drain()  # It stays open, for a request that has found it and is not yet queued.
 
 
 def _fields(body: dict[str, Any]) -> tuple[str, Any]:
     if not isinstance(body.get("request_id"), str):
         raise InputError("expected a decision's x-typesafe-request-id", ("request_id",), "missing")
     return body["request_id"], body.get("feedback")
+
+
+ROUTES = [
+    Route("/v1/feedback", feedback, methods=["POST"]),
+    Route("/v1/reload", reload, methods=["POST"]),
+]

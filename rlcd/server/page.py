@@ -5,32 +5,30 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from rlcd.errors import InputError
 from rlcd.model.answering import REASONS
 from rlcd.schema.content import as_text, describe
 from rlcd.schema.questions import Questions, parse_questions
 from rlcd.server.errors import Json
-from rlcd.server.served import Served
 
 PLAYGROUND = Path(__file__).parent / "playground"
 _KEYS = ("type", "instructions", "criteria")
 
-router = APIRouter()
 
-
-@router.get("/")
-async def page() -> Response:
+async def page(request: Request) -> Response:
     """Give the page."""
     return FileResponse(PLAYGROUND / "index.html")
 
 
-@router.get("/v1/playground")
 async def about(request: Request) -> Response:
-    """Give what the page shows of the model in service."""
-    served: Served = request.app.state.served
+    """Give what the page shows of one model in service, and the names of them all."""
+    roster = request.app.state.roster
+    name, served = roster.find(request.query_params.get("model"))
     shape = served.model.manifest.shape
     required = shape.get("required", ())
     fields = [
@@ -39,12 +37,12 @@ async def about(request: Request) -> Response:
     ]
     return Json(
         {"model": served.pinned_name, "strict": served.strict, "reasons": REASONS}
+        | {"name": name, "names": [] if roster.anonymous else list(roster.served)}
         | {"types": shape.get("type", []), "fields": fields}
         | {"questions": _for_the_form(served.model.questions)}
     )
 
 
-@router.post("/v1/playground/questions")
 async def pasted(request: Request) -> Response:
     """Read pasted questions for the form. The protocol passes over slips that this refuses."""
     return Json(await request.app.state.intake.read(request, _read_pasted))
@@ -77,3 +75,11 @@ def _for_the_form(questions: Questions) -> list[dict[str, Any]]:
         | {"options": list(zip(each.options, each.descriptions, strict=True))}
         for name, each in questions.items()
     ]
+
+
+ROUTES = [
+    Route("/", page),
+    Route("/v1/playground", about),
+    Route("/v1/playground/questions", pasted, methods=["POST"]),
+    Mount("/playground", StaticFiles(directory=PLAYGROUND)),
+]

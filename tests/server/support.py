@@ -5,7 +5,6 @@ import re
 import socket
 import subprocess
 import sys
-import threading
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,8 +13,10 @@ from typing import Any
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from rlcd.sampler.batcher import pass_runner
 from rlcd.server.access import Access
-from rlcd.server.app import bind, make_server
+from rlcd.server.app import in_background, make_server
+from rlcd.server.roster import Roster
 from rlcd.server.served import Served
 
 PATIENCE = 120  # Seconds. It guards against hangs, and says nothing about speed.
@@ -58,19 +59,21 @@ class Running:
 
 @contextmanager
 def serving(model, access=None, queue_tokens=None, strict=False):
-    served = Served(model, queue_tokens, strict)
-    with closing(served), bind("127.0.0.1", 0, True) as listener:
-        server = make_server(lambda: served, access or Access())
-        listener.listen()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            with _client(url) as client:
-                yield Running(url, client, server.config.app, server)
-        finally:
-            server.should_exit = True
-            thread.join(PATIENCE)
+    """Serve a model, or a dict of them by name."""
+    models, runner = model if isinstance(model, dict) else {model.name: model}, pass_runner()
+
+    def load(name):
+        return Served(models[name], queue_tokens, strict, runner)
+
+    with running(Roster(models, load, anonymous=models is not model), access) as server:
+        yield server
+
+
+@contextmanager
+def running(roster, access=None):
+    server = make_server(roster, access or Access())
+    with closing(roster), in_background(server) as url, _client(url) as client:
+        yield Running(url, client, server.config.app, server)
 
 
 @contextmanager
@@ -119,6 +122,13 @@ def probabilities(answers):
         for name, answer in answers.items()
         for option, p in (answer.get("probabilities") or {"yes": answer["noul"]}).items()
     }
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places(value[key], (*path, key))
 
 
 def _client(url):

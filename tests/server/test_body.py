@@ -14,7 +14,7 @@ import zstandard
 
 from rlcd.server import body as intake
 from rlcd.server.body import MAX_BODY_BYTES
-from tests.server.support import BODY, PATH, PATIENCE, refusal, wait_until
+from tests.server.support import BODY, PATH, PATIENCE, places, refusal, wait_until
 
 PLAIN = json.dumps(BODY).encode()
 WORDS = ["type", "noul", "choice", "score", "box", "true", "criteria", "\ud800", "\0", " ", ""]
@@ -131,13 +131,6 @@ def test_a_stalled_upload_is_ended(server, monkeypatch):
     monkeypatch.setattr(intake, "UPLOAD_SECONDS", 0.05)
     with stalled_upload(server) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
-
-
-def places(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield from places(value[key], (*path, key))
 
 
 def any_json(draw, depth=2):

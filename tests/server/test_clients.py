@@ -28,6 +28,7 @@ def options(server):
 
 def run(line, server):
     variables = {"TYPESAFE_BASE_URL": server.url, "TYPESAFE_API_KEY": KEY}
+    variables |= {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
     variables["LANGSMITH_TRACING"] = "false"
     done = subprocess.run(
         line, env=os.environ | variables, capture_output=True, text=True, timeout=PATIENCE
@@ -73,7 +74,9 @@ def test_each_sample_request_is_answered_or_called_too_long(server, root, name):
             assert raised.value.body["detail"]["error_type"] == "max_tokens_exceeded"
 
 
-@pytest.mark.parametrize("name", ["sdk.py", "with_langchain.py", "curl.sh", "sdk.mjs"])
+@pytest.mark.parametrize(
+    "name", ["sdk.py", "with_langchain.py", "with_openai.py", "curl.sh", "sdk.mjs"]
+)
 def test_each_example_prints_the_servers_probability(keyed, root, name):
     folder = root / "serve/clients"
     if name == "curl.sh" and not shutil.which("curl"):

@@ -48,6 +48,14 @@ def test_headers_that_trickle_in_gain_no_time(server, hasty, used):
         assert connection.recv(1) == b""
 
 
+@pytest.mark.parametrize("used", [False, True])
+def test_headers_without_end_are_refused(server, used):
+    with connect(server) as connection, suppress(ConnectionError):
+        assert not used or answered(connection, HEALTH)
+        connection.sendall(b"GET /health HTTP/1.1\r\nCookie: " + b"a" * connections.HEADER_BYTES)
+        assert connection.recv(9999).startswith(b"HTTP/1.1 400")
+
+
 def test_pauses_between_requests_and_within_bodies_are_allowed(server, hasty):
     head = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(PLAIN)}\r\n\r\n"
     with connect(server) as connection:

@@ -70,7 +70,7 @@ def test_a_pinned_name_follows_content_and_not_place_or_date(folder, tmp_path):
 def test_replacing_the_served_model_changes_every_path(model, folder):
     with serving(model) as running, closing(Served(rlcd.load(folder, device="cpu"))) as new:
         old = running.post().json()["model"]
-        running.app.state.served = new
+        running.app.state.roster.replace("tiny", new)
         assert running.post().json()["model"] == new.pinned_name
         assert running.post(model=old).status_code == 400
         assert running.client.get("/v1/questions").json() == {}

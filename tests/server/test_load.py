@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import pytest
 
+from rlcd.bench.serving import http_ratio
 from tests.server.support import (
     BODY,
     PATH,
@@ -47,11 +49,12 @@ def test_stopping_finishes_the_queue(gated):
     assert sent.result().status_code == 200
 
 
-def test_work_for_a_client_that_has_gone_is_dropped(gated, model):
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_work_for_a_client_that_has_gone_is_dropped(gated, model, padding):
     server, gate = gated
     before = model.scheduler.tokens_computed
     connection = HTTPConnection("127.0.0.1", server.client.base_url.port)
-    connection.request("POST", PATH, json.dumps(BODY | {"state": LONG}))
+    connection.request("POST", PATH, json.dumps(BODY | {"state": LONG}) + " " * padding)
     assert gate.reached.wait(PATIENCE)
     connection.close()
     wait_until(lambda: server.metric("rlcd_requests_total", status="499"))
@@ -99,3 +102,35 @@ def test_the_load_test_gets_right_answers_or_529(model, root):
         output = subprocess.run(line, capture_output=True, check=True, timeout=PATIENCE).stdout
         assert server.metric("rlcd_queue_tokens") == 0
     assert json.loads(output.splitlines()[-1])["statuses"]["200"] > 0
+
+
+def test_the_ratio_to_decide_many_asks_about_states_that_never_repeat(model, monkeypatch):
+    states, prepare = [], model.prepare
+    monkeypatch.setattr(model, "prepare", lambda *given: states.append(given[0]) or prepare(*given))
+    monkeypatch.setattr("rlcd.bench.serving._first_number", iter(range(0, 10**7, 10**6)).__next__)
+    figures = http_ratio(model, ['It\'s "broken".', "Wo ist mein Gerät?"], seconds=0.1)
+    assert len(set(states)) == len(states) > 3 * 64
+    ratio = figures["http_per_s"] / figures["decide_many_per_s"]
+    assert figures["ratio"] == pytest.approx(ratio, abs=0.01)
+
+
+def test_a_slow_body_does_not_hold_up_probes_or_take_the_event_loop_with_it(model, monkeypatch):
+    reached, go, trunk = threading.Event(), threading.Event(), model.renderer.trunk
+    tokenizer, entered = threading.Lock(), []
+
+    def slow(state):
+        entered.append(state)
+        with tokenizer:
+            reached.set()
+            assert go.wait(PATIENCE)
+            return trunk(state)
+
+    monkeypatch.setattr(model.renderer, "trunk", slow)
+    with serving(model) as server, ThreadPoolExecutor() as pool:
+        large = pool.submit(server.send, json.dumps(BODY) + " " * 100_000)
+        assert reached.wait(PATIENCE)
+        small = pool.submit(server.post)
+        wait_until(lambda: len(entered) == 2)
+        assert server.client.get("/health").status_code == 200
+        go.set()
+        assert large.result().status_code == small.result().status_code == 200

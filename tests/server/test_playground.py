@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import rlcd
 from rlcd import Choice
 from rlcd.data.shape import infer_shape
 from rlcd.model.answering import REASONS
@@ -308,3 +309,20 @@ def test_another_sites_page_cannot_make_a_keyless_server_work(browser, server, k
         page.evaluate(script, [server.url + PATH, json.dumps(BODY)])
     assert server.metric("rlcd_requests_total", status="403") == refused + 1
     assert model.scheduler.tokens_computed == computed
+
+
+def test_each_of_several_models_has_its_own_questions_and_draft(page, model, folder):
+    with serving({"tickets": model, "plain": rlcd.load(folder, device="cpu")}) as server:
+        visit(page, server)
+        page.fill(STATE, "For tickets")
+        assert decide(page)["model"] == "tickets"
+        page.get_by_label("Model", exact=True).select_option("plain")
+        expect(page.locator("#advice")).to_contain_text("no questions of its own")
+        expect(page.locator("article")).to_have_count(0)
+        expect(page.locator(STATE)).to_have_value("")
+        page.fill(STATE, "For the other")
+        page.reload()
+        expect(page.locator(STATE)).to_have_value("For the other")
+        assert decide(page)["model"] == "plain"
+        page.get_by_label("Model", exact=True).select_option("tickets")
+        expect(page.locator(STATE)).to_have_value("For tickets")

@@ -9,7 +9,9 @@ from rlcd.cli.arguments.shared import (
 
 
 def _serve(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    parser.add_argument(
+        "models", metavar="[NAME=]MODEL", nargs="+", help=f"{MODEL}; the first is the default"
+    )
     parser.add_argument("--host", default="127.0.0.1", help="beyond loopback, a key is needed")
     parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 takes a free one")
     parser.add_argument("--log", metavar="FILE", help="keep decisions and feedback in this file")
@@ -20,8 +22,8 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     each: dict = {"action": "append", "default": [], "metavar": "NAME"}
     parser.add_argument("--allow-host", help="a name that a keyless server answers to", **each)
     number: dict = {"type": int, "metavar": "N"}
-    parser.add_argument("--queue-tokens", help="tokens that may wait before a 529", **number)
-    parser.add_argument("--cache-mb", default=1024, help="prefix cache (default 1024)", **number)
+    parser.add_argument("--queue-tokens", help="tokens that may wait for a model", **number)
+    parser.add_argument("--cache-mb", help="prefix cache; default: to suit the device", **number)
     parser.add_argument("--drain-seconds", default=0, help="serve on after SIGTERM", **number)
     add_hardware(parser)
 
@@ -49,6 +51,8 @@ def _log(parser: argparse.ArgumentParser) -> None:
     audit.add_argument("--rows", type=int, default=500, help="default 500")
     feedback = action("feedback", "Add the feedback of records that have a request_id.")
     feedback.add_argument("data", metavar="DATA")
+    for each in (summary, export, audit):
+        each.add_argument("--name", help="only the decisions of the model served under this name")
     backup = action("backup", "Copy the log whole, also while a server writes to it.")
     backup.add_argument("copy", metavar="COPY", help="a new file")
     delete = action("delete", "Erase decisions and their feedback.")
@@ -57,6 +61,6 @@ def _log(parser: argparse.ArgumentParser) -> None:
 
 
 COMMANDS = {
-    "serve": ("Serve a model over the System One protocol.", _serve),
+    "serve": ("Serve models over System One and OpenAI's decisions protocol.", _serve),
     "log": ("Summarise, export, audit, back up or prune a decision log.", _log),
 }

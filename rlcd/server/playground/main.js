@@ -1,7 +1,7 @@
 // The page: it loads the model's questions, keeps what is typed, sends it and shows what comes back.
 
 import { answerCard } from "./answers.js";
-import { $, show } from "./dom.js";
+import { $, element, show } from "./dom.js";
 import { object, quoted } from "./json.js";
 import { EXAMPLES, blankQuestion, questionEditor, questionsJson } from "./questions.js";
 import { KeyError, call } from "./server.js";
@@ -10,6 +10,7 @@ import { firstState, hasFields, stateEditor, stateJson } from "./state.js";
 
 const DECIDE = "v1/systemone";
 const DRAFT = "rlcd-draft";
+const NAME = "rlcd-name";
 
 let about, state, questions;
 let waiting; // The AbortController of the decision under way.
@@ -38,28 +39,53 @@ async function reporting(place, action) {
   }
 }
 
-// The draft lasts as long as the tab, and never holds the key. Untouched questions follow the model.
-function saveDraft() {
+function save(key, value) {
   try {
-    sessionStorage.setItem(DRAFT, JSON.stringify({ state, questions: edited() ? questions : null }));
+    sessionStorage.setItem(key, JSON.stringify(value));
   } catch {
     // The browser's storage is full or turned off, and the page works without it.
   }
 }
 
-function savedDraft() {
+function saved(key) {
   try {
-    return JSON.parse(sessionStorage.getItem(DRAFT)) ?? {};
+    return JSON.parse(sessionStorage.getItem(key));
   } catch {
-    return {};
+    return null;
   }
 }
 
-async function connect() {
+// Each model's draft lasts as long as the tab, and never holds the key. Untouched questions follow the model.
+const draftKey = () => (about.names.length ? `${DRAFT} ${about.name}` : DRAFT);
+const saveDraft = () => save(draftKey(), { state, questions: edited() ? questions : null });
+
+// The server may have lost a name since the page was last loaded. Its first model is then shown.
+async function describe(name) {
+  const first = await ask("v1/playground");
+  return first.names.indexOf(name) > 0 ? ask(`v1/playground?model=${encodeURIComponent(name)}`) : first;
+}
+
+async function connect(name = saved(NAME)) {
   $("model").textContent = "Connecting…";
-  about = await ask("v1/playground").finally(() => ($("model").textContent = ""));
+  $("name").disabled = true;
+  const before = about?.name;
+  try {
+    about = await describe(name);
+  } finally {
+    $("model").textContent = "";
+    $("name").disabled = false;
+    $("name").value = before;
+  }
   $("model").textContent = about.model;
-  const draft = savedDraft();
+  $("name").replaceChildren(...about.names.map((each) => element("option", { value: each }, each)));
+  $("name").value = about.name;
+  $("name").hidden = about.names.length < 2;
+  save(NAME, about.name);
+  if (before && before !== about.name) {
+    state = questions = undefined;
+    clearResults("Type a state and press Decide.");
+  }
+  const draft = saved(draftKey()) ?? {};
   questions ??= draft.questions ?? firstQuestions();
   state ??= draft.state ?? firstState(about);
   if (state.mode === "fields" && !hasFields(about)) state.mode = firstState(about).mode;
@@ -102,8 +128,9 @@ function replaceQuestions(others) {
   changed();
 }
 
+const modelName = () => (about.names.length ? about.name : "jev-latest");
 const requestBody = () =>
-  object([["model", quoted("jev-latest")], ["state", stateJson(state, about)], ["questions", questionsJson(questions)]]);
+  object([["model", quoted(modelName())], ["state", stateJson(state, about)], ["questions", questionsJson(questions)]]);
 
 function refresh() {
   $("restore").hidden = !edited();
@@ -176,6 +203,7 @@ const submitting = (action) => (event) => {
 };
 
 $("key-form").addEventListener("submit", submitting(() => reporting("trouble", connect)));
+$("name").addEventListener("change", () => reporting("trouble", () => connect($("name").value)));
 $("form").addEventListener("submit", submitting(decide));
 $("form").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("decide").click();
