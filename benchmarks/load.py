@@ -1,10 +1,11 @@
 """A bounded load test of a running `rlcd serve`, which exits with 1 on any wrong response.
 
     rlcd serve checkpoints/quickstart --queue-tokens 4096 --cache-mb 0
-    python benchmarks/load.py http://127.0.0.1:8000
+    python benchmarks/load.py http://127.0.0.1:8000 --model checkpoints/quickstart
 
-It repeats its requests, so a prefix cache would flatter the figures. A key comes from
-$RLCD_API_KEY.
+It repeats its requests, so a prefix cache would flatter the figures. With `--model`, it also loads
+the served model here, and gives 64 clients' rows a second as a ratio to `decide_many`'s, on states
+that never repeat. A key comes from $RLCD_API_KEY.
 """
 
 import argparse
@@ -74,10 +75,14 @@ def probabilities(reply: bytes) -> list[float]:
     return [p for a in answers for p in (a.get("probabilities") or {"": a["noul"]}).values()]
 
 
+def read_messages() -> list[str]:
+    lines = (ROOT / "data/support.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line)["state"] for line in lines]
+
+
 def make_cases(client: Client) -> tuple[list[Case], list[Case]]:
     """Give short requests with the model's own questions, and requests of mixed sizes."""
-    lines = (ROOT / "data/support.jsonl").read_text(encoding="utf-8").splitlines()
-    messages = [json.loads(line)["state"] for line in lines]
+    messages = read_messages()
     unseen = json.loads((ROOT / "rlcd/bench/requests/tiny.json").read_bytes())["questions"]
     own = json.loads(client.fetch("/v1/questions")) or unseen
     draw = random.Random(0)
@@ -160,12 +165,19 @@ def main() -> int:
     parser.add_argument("url", help="such as http://127.0.0.1:8000")
     parser.add_argument("--seconds", type=float, default=15, help="per phase; overload takes 4x")
     parser.add_argument("--tolerance", type=float, default=0.03, help="0.03 in bf16, 1e-4 in fp32")
+    parser.add_argument("--model", help="the served model, to compare with `decide_many`")
     args = parser.parse_args()
     if urlsplit(args.url).scheme != "http":
         parser.error("the URL must start with http://")
     with closing(Client(args.url)) as client:
         short, mixed = make_cases(client)
     print(json.dumps({"tokens": sorted(case.tokens for case in mixed)}))
+    if args.model:
+        import rlcd
+        from rlcd.bench.serving import http_ratio
+
+        ratio = http_ratio(rlcd.load(args.model), read_messages(), args.seconds, args.url)
+        print(json.dumps({"phase": "ratio"} | ratio), flush=True)
     phases = []
 
     def phase(name: str, *settings: Any) -> float:
