@@ -68,8 +68,8 @@ def _over_http(
     """Give the same for a server. The clients have a process of their own."""
     key = os.environ.get("RLCD_API_KEY") or "none"
     asked = {name: question.to_json() for name, question in model.questions.items()}
-    job = {"url": url, "key": key, "body": {"questions": asked}, "messages": list(messages)}
-    job |= {"first": _first_number(), "clients": CLIENTS, "seconds": seconds}
+    job: dict[str, Any] = {"url": url, "key": key, "clients": CLIENTS, "seconds": seconds}
+    job |= {"body": {"questions": asked}, "messages": list(messages), "first": _first_number()}
     cpu = _cpu_seconds(url, key)
     line = [sys.executable, "-I", flood.__file__]
     result = json.loads(subprocess.check_output(line, input=json.dumps(job), text=True))

@@ -85,7 +85,8 @@ class Remote:
         `keep` gets a refusal as it is. In what is given back, it is a guess with even odds: to
         leave it out would flatter a server that refuses the hard rows.
         """
-        pacer, refused = Pacer(concurrency), []
+        pacer = Pacer(concurrency)
+        refused: list[str] = []
 
         def ask(row: Example) -> dict[str, Answer]:
             path, body = self._request(row)

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TypeVar
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -18,7 +19,8 @@ T = TypeVar("T")
 class Connection(HttpToolsProtocol):
     """uvicorn's, with limits on headers. Routes find it at `request.state.connection`.
 
-    uvicorn takes headers of any size, and any byte stops its one clock for good.
+    uvicorn takes headers of any size, and any byte stops its one clock for good. It also loses the
+    body of a request that offers to upgrade to HTTP/2, as Java's client does by default.
     """
 
     _timer: asyncio.TimerHandle | None = None
@@ -47,8 +49,10 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._without_progress += len(data)
-        super().data_received(data)
-        if self._without_progress > HEADER_BYTES and not self.transport.is_closing():
+        self._unset_keepalive_if_required()
+        if not self._parse(data):
+            self.send_400_response("Invalid HTTP request received.")
+        elif self._without_progress > HEADER_BYTES:
             self.send_400_response("The headers are too large.")
         elif self.cycle is None or self.cycle.response_complete:
             self._await_headers()
@@ -58,17 +62,39 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._without_progress = 0
         self.scope["state"]["connection"] = self
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._without_progress = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
         if self._awaited:
             self._awaited.cancel()
         super().connection_lost(exc)
+
+    def _parse(self, data: bytes) -> bool:
+        """Say whether the bytes are HTTP. An offer to upgrade is cut out, and read past."""
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return True
+            except HttpParserError:
+                return False
+            except HttpParserUpgrade as offer:
+                method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+                kept = [b"%s: %s" % each for each in self.headers if each[0] != b"upgrade"]
+                if method == b"CONNECT" or len(kept) == len(self.headers):
+                    return False
+                line = b"%s %s HTTP/%s" % (method, self.url, version)
+                data = b"\r\n".join([line, *kept, b"", data[offer.args[0] :]])
+                self.parser = HttpRequestParser(self)
 
     def _await_headers(self) -> None:
         self._timer = self._timer or self.loop.call_later(HEADER_SECONDS, self.transport.close)

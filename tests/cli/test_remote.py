@@ -199,14 +199,15 @@ def test_a_server_is_measured_by_the_name_of_its_model(server, run, command, sta
 
 def refusing(number, questions):
     """Answers in OpenAI's protocol, but not whether every fourth row is odd."""
-    assert questions == [
+    expected = [
         {"name": "odd", "type": "predicate", "instructions": "Is it odd?"},
         {"name": "size", "type": "score", "instructions": "", "levels": LEVELS},
     ]
+    assert questions == expected[: len(questions)]
     odd = {"type": "predicate", "probability": number % 2} if number % 4 else {"type": "refusal"}
     shares = [LEVELS[n] | {"value": n, "probability": p} for n, p in ((1, 0.75), (0, 0.25))]
     size = {"type": "score", "score": 0.75, "confidence": 0.6, "probabilities": shares}
-    return [odd | {"name": "odd"}, size | {"name": "size"}]
+    return [odd | {"name": "odd"}, size | {"name": "size"}][: len(questions)]
 
 
 @pytest.fixture
@@ -226,7 +227,7 @@ def test_a_url_that_ends_with_openais_path_is_asked_in_that_protocol(decisions, 
     figures = json.loads(out)["questions"]["odd"]
     assert decisions.models == {"gpt-6-luna"}
     assert "refused 5 questions, which count as guesses" in err
-    assert figures["rows"] == 20 and figures["brier"] > 0
+    assert figures["rows"] == 20 and figures["brier"]["value"] == pytest.approx(5 * 0.5**2 / 20)
 
 
 def test_answers_in_another_order_than_the_questions_are_not_trusted(decisions, capsys):

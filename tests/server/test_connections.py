@@ -56,6 +56,19 @@ def test_headers_without_end_are_refused(server, used):
         assert connection.recv(9999).startswith(b"HTTP/1.1 400")
 
 
+def test_an_offer_to_upgrade_is_passed_over_and_its_body_is_read(server):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2_settings": "AA"}
+    for content in (PLAIN, iter([PLAIN[:9], PLAIN[9:]]), PLAIN):
+        assert server.send(content, **offer).status_code == 200
+
+
+@pytest.mark.parametrize("sent", [b"hello\r\n\r\n", b"CONNECT localhost:1 HTTP/1.1\r\n\r\n"])
+def test_what_is_no_request_to_this_server_gets_400(server, sent):
+    with connect(server) as connection:
+        connection.sendall(sent)
+        assert connection.recv(9999).startswith(b"HTTP/1.1 400")
+
+
 def test_pauses_between_requests_and_within_bodies_are_allowed(server, hasty):
     head = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(PLAIN)}\r\n\r\n"
     with connect(server) as connection:

@@ -105,8 +105,8 @@ def test_the_load_test_gets_right_answers_or_529(model, root):
 
 
 def test_the_ratio_to_decide_many_asks_about_states_that_never_repeat(model, monkeypatch):
-    states, prepare = [], model.prepare
-    monkeypatch.setattr(model, "prepare", lambda *given: states.append(given[0]) or prepare(*given))
+    states, trunk = [], model.renderer.trunk
+    monkeypatch.setattr(model.renderer, "trunk", lambda state: states.append(state) or trunk(state))
     monkeypatch.setattr("rlcd.bench.serving._first_number", iter(range(0, 10**7, 10**6)).__next__)
     figures = http_ratio(model, ['It\'s "broken".', "Wo ist mein Gerät?"], seconds=0.1)
     assert len(set(states)) == len(states) > 3 * 64
