@@ -43,6 +43,9 @@ def as_fields(questions: Questions, answers: Mapping[str, Answer], columns: Colu
     """Give one row's answers for JSON: in the protocol's form, with the decided labels added."""
     labelled = {}
     for name, question in questions.items():
+        if answers[name]["type"] == "refusal":
+            labelled[name] = {**answers[name], "x_reason": "refused"}
+            continue
         shares, top = _decided(question, answers[name])
         label = written_labels(name, question, columns)[top]
         labelled[name] = {**answers[name], "x_label": label, "x_probability": shares[top]}
@@ -65,6 +68,8 @@ def _column_names(name: str, *parts: str) -> list[str]:
 def _decision(
     name: str, question: Question, answer: Answer, columns: Columns, probabilities: bool
 ) -> Cells:
+    if answer["type"] == "refusal":  # Only another server gives one.
+        return {"label": None, "x_reason": "refused"}
     (shares, top), labels = _decided(question, answer), written_labels(name, question, columns)
     cells = {"label": labels[top], "probability": shares[top]} | _claims([answer])
     if probabilities:

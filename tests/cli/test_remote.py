@@ -11,9 +11,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import pandas
 import pytest
 
 from rlcd.cli.main import main
+from rlcd.data.teacher import teacher_answers
 from rlcd.evaluation import pacing
 
 QUESTIONS = {"odd": {"type": "noul", "instructions": "Is it odd?"}}
@@ -234,3 +236,15 @@ def test_answers_in_another_order_than_the_questions_are_not_trusted(decisions, 
     decisions.decide = lambda *given: refusing(*given)[::-1]
     assert main(decisions.words) == 2
     assert "not in the order of the questions" in capsys.readouterr().err
+
+
+def test_a_refused_question_gets_no_label_and_the_rows_others_do(decisions, run):
+    rows = [json.loads(line) for line in run(*decisions.words).splitlines()]
+    assert rows[0]["answers"]["odd"] == {"type": "refusal", "x_reason": "refused"}
+    assert [list(teacher_answers(row)) for row in rows[:2]] == [["size"], ["odd", "size"]]
+    assert rows[0]["answers"]["size"]["probabilities"] == {"0": 0.25, "1": 0.75}
+    run(*decisions.words, "--out", "out.csv")
+    table = pandas.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert list(table["answers.odd.label"][:3]) == ["", "True", "False"]
+    assert list(table["answers.odd.x_reason"][:2]) == ["refused", ""]
+    assert set(table["answers.size.label"]) == {"large"}

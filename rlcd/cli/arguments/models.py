@@ -28,7 +28,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=f"{MODEL}, or a System One server's URL")
+    parser.add_argument("model", metavar="MODEL", help=f"{MODEL}, or a server's URL")
     parser.add_argument("data", metavar="DATA")
     add_columns(parser)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
@@ -51,7 +51,7 @@ def _calibrate(parser: argparse.ArgumentParser) -> None:
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", help="a model, or a System One server's URL")
+    parser.add_argument("old", metavar="OLD", help="a model, or a server's URL")
     parser.add_argument("new", metavar="NEW", help="likewise")
     parser.add_argument("data", metavar="DATA")
     add_columns(parser)

@@ -40,4 +40,6 @@ def add_report(parser: argparse.ArgumentParser) -> None:
 
 def add_remote(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--api-key", metavar="KEY", help="for a URL; default: $RLCD_REMOTE_KEY")
-    parser.add_argument("--remote-model", metavar="NAME", help="for a URL; default: jev-latest")
+    parser.add_argument(
+        "--remote-model", metavar="NAME", help="for a URL; default: jev-latest, or gpt-6-luna"
+    )
