@@ -77,7 +77,7 @@ def choose_settings(
     def fits(method: str, size: int, checkpointing: bool, share: float = 1.0) -> bool:
         return costs.memory(method, precision, size, checkpointing, shards) < share * room
 
-    method, rank = _method(recipe, backbone, fits("lora", max(2048, longest), True) or cpu)
+    method, rank, lacking = _method(recipe, backbone, fits("lora", max(2048, longest), True) or cpu)
     # On a CPU a small step costs far more than its tokens, and folds treble the steps.
     epochs = min(6 if cpu and recipe.folds else 10, max(1, round(250 / math.sqrt(rows))))
     if cpu:
@@ -102,7 +102,12 @@ def choose_settings(
     # Wider layers need smaller steps. These rates were tuned at a hidden size of 576.
     narrowness = min(1.0, 576 / costs.width)
     # Heads need only the upper layers to learn. Answering by an option's letter needs them all.
-    heads_only = recipe.readout != "open" and not general and all(e.learned for e in examples)
+    heads_only = recipe.readout != "open" and optional > 1 and all(e.learned for e in examples)
+    # A rate that was chosen for all the layers would be too low for half of them.
+    fresh = not (general or start.has_heads or recipe.learning_rate or method == "full")
+    frozen = _FROZEN_SHARE if cpu and heads_only and fresh else lacking
+    frozen = frozen if recipe.frozen_share is None else recipe.frozen_share
+    rate = narrowness * (5e-5 if method == "full" else 5e-4) * (1 + 4 * frozen)
     checkpointing = recipe.gradient_checkpointing
     if checkpointing is None:
         checkpointing = not fits(method, largest, False, 0.3 if cpu else 1.0)
@@ -118,12 +123,12 @@ def choose_settings(
         "precision": precision,
         "method": method,
         "lora_rank": rank,
-        "frozen_share": _FROZEN_SHARE if cpu and heads_only else 0.0,
+        "frozen_share": frozen,
         "reward": "log" if recipe.gradient == "exact" else "brier",
         "epochs": epochs,
         "batch_tokens": batch_tokens,
         "pack_tokens": pack_tokens,
-        "learning_rate": float(f"{narrowness * (5e-5 if method == 'full' else 5e-4):.1e}"),
+        "learning_rate": float(f"{rate:.1e}"),
         "head_learning_rate": float(f"{narrowness**1.5 * 1e-3:.1e}"),
         "start_weight": 0.0,
         "open_share": open_share,
@@ -144,14 +149,16 @@ def choose_settings(
     return Settings(**chosen | own | recipe.model_dump(exclude_none=True))
 
 
-def _method(recipe: Recipe, backbone: Backbone, lora_fits: bool) -> tuple[str, int]:
-    """Give the method and rank. A starting model's adapter goes on as it is."""
+def _method(recipe: Recipe, backbone: Backbone, lora_fits: bool) -> tuple[str, int, float]:
+    """Give the method, the rank and the least frozen share. A start's adapter goes on as it is."""
     if (adapter := backbone.adapter()) is None or recipe.method == "full":
-        return recipe.method or ("lora" if lora_fits else "qlora"), recipe.lora_rank or 16
-    method, rank = adapter
-    if (recipe.method or method, recipe.lora_rank or rank) != (method, rank):
+        return recipe.method or ("lora" if lora_fits else "qlora"), recipe.lora_rank or 16, 0.0
+    method, rank, lacking = adapter
+    thawed = recipe.frozen_share is not None and recipe.frozen_share < lacking - 0.02
+    if thawed or (recipe.method or method, recipe.lora_rank or rank) != (method, rank):
         raise InputError(
-            f"{recipe.base} was trained with method={method} and lora_rank={rank}, and continuing "
-            "keeps both. To change them, export it and pass the export as --base."
+            f"{recipe.base} was trained with method={method}, lora_rank={rank} and "
+            f"frozen_share={lacking:.2g}, and continuing keeps those. To change them, export it "
+            "and pass the export as --base."
         )
-    return method, rank
+    return adapter

@@ -52,7 +52,7 @@ class CausalTrainable:
             return
         model, lora = self.module, self._method == "lora"
         count = len(self._stack.text.layers)
-        frozen = int(how.frozen_share * count)
+        frozen = min(round(how.frozen_share * count), count - 1)
         if self._method == "full":
             model = merge(model).float().requires_grad_(True)
             # The answer codes are rows of these, and must mean afterwards what they meant before.
