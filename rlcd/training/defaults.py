@@ -101,7 +101,7 @@ def choose_settings(
     largest = int(max(min(pack_tokens, batch_tokens), longest) * (1 + open_share + disturb_share))
     # Wider layers need smaller steps. These rates were tuned at a hidden size of 576.
     narrowness = min(1.0, 576 / costs.width)
-    # Heads need only the upper layers to learn. Answering by an option's letter needs them all.
+    # Heads need only the upper layers to learn. An open read-out that may win needs them all.
     heads_only = recipe.readout != "open" and optional > 1 and all(e.learned for e in examples)
     # A rate that was chosen for all the layers would be too low for half of them.
     fresh = not (general or start.has_heads or recipe.learning_rate or method == "full")
@@ -117,7 +117,7 @@ def choose_settings(
             "static_steps goes with an encoder, or with method=lora on a base without experts, "
             "and with neither gradient_checkpointing nor FSDP. Drop that setting."
         )
-    card = device.type == "cuda"
+    graphs = recordable and device.type == "cuda"
     work = tokens * (recipe.epochs or epochs) * costs.flops_per_token(longest / 2, method)
     chosen: dict[str, Any] = {
         "precision": precision,
@@ -137,14 +137,9 @@ def choose_settings(
         "hint_weight": float(costs.width < _SMALL_WIDTH),
         "disturb_share": disturb_share,
         "gradient_checkpointing": checkpointing,
-        "compile": card
-        and recordable
-        and not backbone.starts_from_probe
-        and work > _COMPILED_FLOPS,
+        "compile": graphs and not backbone.starts_from_probe and work > _COMPILED_FLOPS,
         # Graphs keep their own memory, beside that of the packs that are too large for them.
-        "static_steps": card
-        and recordable
-        and fits(method, largest + 2 * min(largest, SIZES[-1]), False),
+        "static_steps": graphs and fits(method, largest + 2 * min(largest, SIZES[-1]), False),
     }
     return Settings(**chosen | own | recipe.model_dump(exclude_none=True))
 

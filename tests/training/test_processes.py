@@ -105,11 +105,12 @@ def launch(root, options, words, program="rlcd"):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@pytest.mark.parametrize("static", [False, True])
 def test_two_processes_give_the_weights_of_one_and_count_each_row_once(
-    job, unbroken, root, tmp_path
+    static, job, unbroken, root, tmp_path
 ):
     options = ["--config_file", "recipes/accelerate/ddp.yaml"]
-    launch(root, options, command(job, tmp_path / "m", pack_tokens=100))
+    launch(root, options, command(job, tmp_path / "m", pack_tokens=100, static_steps=static))
     torch.testing.assert_close(weights(tmp_path / "m"), weights(unbroken), **CLOSE)
     two, one = (
         [each for each in history(out) if "eval_loss" in each][-1]

@@ -73,7 +73,7 @@ class EagerLayout:
         self, pack: Pack, distinct: Distinct, config: Any, device: Any, flash: bool, rule: Rule
     ) -> None:
         tables = distinct.tables(pack) | distinct._asdict()
-        self.tables = {name: upload(table, device) for name, table in tables.items()}
+        self.tables: Mapping[str, Tensor] = {k: upload(v, device) for k, v in tables.items()}
         self._shared = len(distinct.kept) < pack.size
         self._attention: Callable[..., Tensor] = (blocks := BlockAttention(pack, device))
         if flash and blocks.large:  # Its tiles are far larger than a short row.
