@@ -8,13 +8,14 @@ from rlcd.api.rows import Source, read_families
 from rlcd.api.subject import folder_of
 from rlcd.data import evidence
 from rlcd.errors import InputError
+from rlcd.exporting.runtimes.writing import TARGETS, write_for_runtime
 from rlcd.exporting.writing import write_export
 from rlcd.progress import say
 from rlcd.sampler.model import Model
 from rlcd.schema.examples import Example
 from rlcd.training.keywords import Reading
 
-Target = Literal["cuda", "rocm", "mlx", "cpu", "onnx"]
+Target = Literal["cuda", "rocm", "mlx", "cpu", "onnx", "transformers", "gguf"]
 
 
 def export(
@@ -29,7 +30,7 @@ def export(
     overwrite: bool = False,
     **reading: Unpack[Reading],
 ) -> str:
-    """Write an export if it passes its checks, and say how far its answers moved.
+    """Write an export if it passes its checks, and say what they found.
 
     `data` holds rows to check it on: a file, a Hub data set, a Dataset, a DataFrame or a list of
     dicts. The keywords are the flags of `rlcd export`.
@@ -39,7 +40,7 @@ def export(
     if bits not in (None, 4, 8):
         raise InputError(f"bits is 4 or 8, not {bits!r}.")
     folder, source = folder_of(model), Source.of(vars(as_arguments(data, reading)))
-    recorded = folder.calibration_source() if bits else {}
+    recorded = folder.calibration_source() if bits or target in TARGETS else {}
     rows: list[Example] = []
     if data is not None:
         rows = read_families(source, folder.manifest, labelled=False)[0]
@@ -47,6 +48,7 @@ def export(
         rows = read_families(Source.of(recorded), folder.manifest)[0]
         rows = evidence.unseen(rows, folder.seen("trained"), vouched=unseen)
     out = Path(out).expanduser()
-    found = write_export(folder, target, out, rows, bits, accept_drift, overwrite, unseen)
+    write = write_for_runtime if target in TARGETS else write_export
+    found = write(folder, target, out, rows, bits, accept_drift, overwrite, unseen)
     say(f"Saved the export to {out}")
     return found

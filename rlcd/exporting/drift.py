@@ -1,16 +1,18 @@
 """How far an export's answers lie from those of the model that it was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rlcd.evaluation.predicting import answer
 from rlcd.sampler.model import Model
-from rlcd.schema.answers import read_answer
+from rlcd.schema.answers import Answer, read_answer
 from rlcd.schema.content import Content
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Choice, Noul, Questions, Score
+
+MOST_PROBE_DRIFT = 0.1  # Rounding to 16 bits moves a probability by a few hundredths.
 
 _STATES: list[Content] = [
     "I was charged twice this month. Please send the money back by Friday.",
@@ -47,8 +49,12 @@ def probe_rows(own: Questions) -> list[Example]:
 
 
 def probabilities(model: Model, rows: Sequence[Example], title: str) -> list[np.ndarray]:
+    """Give a model's vectors."""
+    return vectors(rows, answer(model, model.requests(rows), title))
+
+
+def vectors(rows: Sequence[Example], answers: Sequence[Mapping[str, Answer]]) -> list[np.ndarray]:
     """Give one vector for each question of each row."""
-    answers = answer(model, model.requests(rows), title)
     return [
         np.array(read_answer(row.questions[name], said))
         for row, given in zip(rows, answers, strict=True)

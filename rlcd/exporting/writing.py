@@ -12,7 +12,7 @@ from rlcd.data.evidence import unprovable, unseen
 from rlcd.errors import InputError, ModelError
 from rlcd.evaluation.recalibrating import recalibrate
 from rlcd.evaluation.summary import model_card
-from rlcd.exporting.drift import drift, probabilities, probe_rows
+from rlcd.exporting.drift import MOST_PROBE_DRIFT, drift, probabilities, probe_rows
 from rlcd.model import folder as files
 from rlcd.model.heads import Heads
 from rlcd.progress import say
@@ -21,7 +21,6 @@ from rlcd.sampler.model import Model
 from rlcd.schema.examples import Example
 
 MOST_CHANGED = 0.01
-_PROBE_DRIFT = 0.1  # Rounding to 16 bits moves a probability by a few hundredths.
 
 
 def write_export(
@@ -35,9 +34,7 @@ def write_export(
     vouched: bool = False,
 ) -> str:
     """Write an export to `out` if it passes its checks, and say what they found."""
-    files.check_destination(out, overwrite, "--overwrite", source.manifest)
-    if out.resolve() == source.path.resolve():
-        raise InputError(f"{out} is the model itself. Choose another --out.")
+    check_out(source, out, overwrite)
     backbone_of(source).check_export(target, bits)
     trained = source.seen("trained")
     fresh = [row for row in unseen(rows, trained, vouched=vouched) if row.labels]
@@ -46,7 +43,7 @@ def write_export(
         raise InputError(
             need if trained.complete or vouched else f"{need} {unprovable(source.name)}"
         )
-    device = _device(target)
+    device = checking_device(target)
     checks = {"built-in probes": probe_rows(source.manifest.asked)} | (
         {"rows": rows} if rows else {}
     )
@@ -75,7 +72,7 @@ def write_export(
         }
         report = "\n".join(f"On the {name}, {each}." for name, each in found.items())
         drifted = bool(rows) and found["rows"].changed > MOST_CHANGED * found["rows"].answers
-        drifted |= not bits and found["built-in probes"].largest > _PROBE_DRIFT
+        drifted |= not bits and found["built-in probes"].largest > MOST_PROBE_DRIFT
         if drifted and not accept_drift:
             raise ModelError(
                 f"The export answers too differently, so it was not saved.\n{report}\n"
@@ -83,11 +80,18 @@ def write_export(
             )
         card = model_card(out.name, files.Folder.read(draft).manifest, figures)
         card += f"\n## Export\n\nMade for {target}" + (f", in {bits} bits" if bits else "")
-        files.write_record(draft, _without_paths(source.recipe()), figures, f"{card}.\n{report}\n")
+        files.write_record(draft, without_paths(source.recipe()), figures, f"{card}.\n{report}\n")
     return report
 
 
-def _device(target: str) -> str:
+def check_out(source: files.Folder, out: Path, overwrite: bool) -> None:
+    """Refuse a destination that an export of `source` may not replace."""
+    files.check_destination(out, overwrite, "--overwrite", source.manifest)
+    if out.resolve() == source.path.resolve():
+        raise InputError(f"{out} is the model itself. Choose another --out.")
+
+
+def checking_device(target: str) -> str:
     """Check on a card if there is one that works, since any machine can make any export."""
     try:
         card = target not in ("cpu", "onnx") and choose_device().type == "cuda"
@@ -97,7 +101,8 @@ def _device(target: str) -> str:
     return "cuda" if card else "cpu"
 
 
-def _without_paths(recipe: dict[str, Any]) -> dict[str, Any]:
+def without_paths(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Give a recipe that names none of the user's files."""
     kept = {
         key: value
         for key, value in recipe.items()

@@ -75,13 +75,18 @@ def _audit(parser: argparse.ArgumentParser) -> None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a trained folder or an untrained base")
-    parser.add_argument("--target", required=True, choices=["cuda", "rocm", "mlx", "cpu", "onnx"])
+    parser.add_argument(
+        "--target",
+        required=True,
+        choices=["cuda", "rocm", "mlx", "cpu", "onnx", "transformers", "gguf"],
+        help="a device for rlcd itself, or another runtime",
+    )
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--data", metavar="FILE", help="rows to check the export on")
     parser.add_argument("--bits", type=int, choices=[4, 8], help="quantise the weights")
     add_evidence(parser)
     parser.add_argument(
-        "--accept-drift", action="store_true", help="allow over 1%% changed answers"
+        "--accept-drift", action="store_true", help="keep an export that fails its checks"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
 

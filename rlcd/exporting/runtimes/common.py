@@ -1,0 +1,92 @@
+"""The common format of published decision models, which vLLM, SGLang and transformers load."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.numpy import save_file
+from transformers import AutoConfig, AutoModel
+
+from rlcd.backbones.causal.families import read_config
+from rlcd.backbones.causal.layers import text_model
+from rlcd.backbones.causal.weights import load_weights
+from rlcd.backbones.files import load_tokenizer, weights_folder
+from rlcd.exporting.runtimes.pipeline import USAGE
+from rlcd.exporting.runtimes.protocol import TYPES, Temperatures
+from rlcd.model.folder import Folder, write_heads
+from rlcd.model.heads import Heads
+from rlcd.model.published import ATTENTION_MODES, DECISION_CONFIG, READOUT
+from rlcd.sampler.model import Model, Request
+from rlcd.schema.examples import Example
+from rlcd.schema.questions import MAX_OPTIONS
+
+_FORMAT_IDS = {"d3": {"format_id": "d3-code-readout-v1"}}
+_CAUSAL_ONLY = (
+    "Its attention is prefix_bidir, and these figures hold only for a runtime that applies that. "
+    "transformers' pipeline runs it as causal, with no warning, and gives other answers."
+)
+
+
+class CommonFormat:
+    """Implements `Runtime`. The format names its prompt, which rlcd's renderer already follows."""
+
+    groups = (TYPES,)
+
+    def __init__(self, source: Folder) -> None:
+        self._frame, self._original = source.manifest.frame, weights_folder(source)
+        both_ways = self._frame.bidirectional
+        self.name = "vLLM or SGLang" if both_ways else "vLLM, SGLang or transformers"
+        self.usage = ("vllm serve {path}",) if both_ways else ("vllm serve {path}", "", *USAGE)
+        self.notes = [_CAUSAL_ONLY] * both_ways
+
+    def adjust(self, model: Any, heads: Heads) -> None:
+        """The read-out is a file of its own."""
+
+    def requests(self, model: Model, rows: Sequence[Example]) -> Iterator[Request]:
+        return model.requests(rows, "open")
+
+    def write(self, copy: Folder, path: Path, temperatures: Temperatures) -> None:
+        frame, dtype = self._frame, read_config(copy.path).dtype
+        model, heads = load_weights(copy, dtype, torch.device("cpu"))
+        self._with_any_vision_tower(text_model(model)).save_pretrained(path)
+        _index_weights(path)
+        for file in self._original.glob("*processor_config.json"):
+            shutil.copyfile(file, path / file.name)
+        load_tokenizer(copy.path).save_pretrained(path)
+        write_heads(path, heads, copy.probe())
+        save_file({"weight": heads.weight[:MAX_OPTIONS]}, path / READOUT)
+        modes = {both_ways: mode for mode, both_ways in ATTENTION_MODES.items()}
+        settings = {
+            "format_version": 1,
+            **_FORMAT_IDS.get(frame.template.name, {}),
+            "prompt": frame.template.name,
+            "attention_mode": modes[frame.bidirectional],
+            "pooling": "last",
+            "temperature": temperatures["choice"],
+            "codes": frame.codes[:MAX_OPTIONS],
+            "token_ids": frame.code_tokens[:MAX_OPTIONS],
+        }
+        (path / DECISION_CONFIG).write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
+
+    def _with_any_vision_tower(self, text: Any) -> Any:
+        """A runtime knows a checkpoint by its architecture, so keep that of the original."""
+        config = AutoConfig.from_pretrained(self._original, trust_remote_code=False)
+        if config.get_text_config() is config:
+            return text
+        whole = AutoModel.from_pretrained(
+            self._original, dtype=text.dtype, use_safetensors=True, use_kernels=False
+        )
+        whole.language_model = text
+        return whole
+
+
+def _index_weights(path: Path) -> None:
+    """Without an index, a runtime takes every safetensors file of a folder for weights."""
+    if (single := path / "model.safetensors").exists():
+        with safe_open(single, "pt") as weights:
+            index = {"metadata": {}, "weight_map": dict.fromkeys(weights.keys(), single.name)}
+        (path / f"{single.name}.index.json").write_text(json.dumps(index), encoding="utf-8")

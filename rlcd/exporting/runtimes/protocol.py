@@ -1,0 +1,37 @@
+"""What an export asks of the runtime that it is made for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from rlcd.model.folder import Folder
+from rlcd.model.heads import Heads
+from rlcd.sampler.model import Model, Request
+from rlcd.schema.examples import Example
+
+Temperatures = Mapping[str, float]
+"""A temperature for each type of question."""
+
+TYPES = "noul", "choice", "score"
+
+
+class Runtime(Protocol):
+    """Another program's way of asking a model, and its files. Making one refuses what it cannot run.
+
+    Each of `groups` holds the types that must share a temperature. `usage` has the lines that start
+    it on the folder `{path}`, and `notes` say what else its users must know.
+    """
+
+    name: str
+    groups: Sequence[Sequence[str]]
+    usage: Sequence[str]
+    notes: Sequence[str]
+
+    def adjust(self, model: Any, heads: Heads) -> None:
+        """Change a merged torch model to what the runtime will hold."""
+
+    def requests(self, model: Model, rows: Sequence[Example]) -> Iterator[Request]:
+        """Prepare rows for the open copy, with the tokens that the runtime will give it."""
+
+    def write(self, copy: Folder, path: Path, temperatures: Temperatures) -> None:
+        """Write the runtime's files from the open copy, which may be used up."""
