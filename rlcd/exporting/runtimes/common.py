@@ -6,19 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import safe_open
 from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoModel
 
-from rlcd.backbones.causal.families import read_config
-from rlcd.backbones.causal.layers import text_model
-from rlcd.backbones.causal.weights import load_weights
 from rlcd.backbones.files import load_tokenizer, weights_folder
+from rlcd.exporting.runtimes.open_copy import load_copy
 from rlcd.exporting.runtimes.pipeline import USAGE
 from rlcd.exporting.runtimes.protocol import TYPES, Temperatures
 from rlcd.model.folder import Folder, write_heads
-from rlcd.model.heads import Heads
 from rlcd.model.published import ATTENTION_MODES, DECISION_CONFIG, READOUT
 from rlcd.sampler.model import Model, Request
 from rlcd.schema.examples import Example
@@ -43,16 +39,15 @@ class CommonFormat:
         self.usage = ("vllm serve {path}",) if both_ways else ("vllm serve {path}", "", *USAGE)
         self.notes = [_CAUSAL_ONLY] * both_ways
 
-    def adjust(self, model: Any, heads: Heads) -> None:
-        """The read-out is a file of its own."""
+    def round(self, model: Any) -> None:
+        """It keeps the weights as they are."""
 
     def requests(self, model: Model, rows: Sequence[Example]) -> Iterator[Request]:
         return model.requests(rows, "open")
 
     def write(self, copy: Folder, path: Path, temperatures: Temperatures) -> None:
-        frame, dtype = self._frame, read_config(copy.path).dtype
-        model, heads = load_weights(copy, dtype, torch.device("cpu"))
-        self._with_any_vision_tower(text_model(model)).save_pretrained(path)
+        frame, (text, heads) = self._frame, load_copy(copy)
+        self._with_any_vision_tower(text).save_pretrained(path)
         _index_weights(path)
         for file in self._original.glob("*processor_config.json"):
             shutil.copyfile(file, path / file.name)

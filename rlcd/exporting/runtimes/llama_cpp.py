@@ -11,12 +11,12 @@ from torch import Tensor
 
 from rlcd.backbones.causal.families import read_config
 from rlcd.backbones.causal.layers import text_model
-from rlcd.backbones.causal.weights import load_weights
 from rlcd.backbones.files import load_tokenizer, weights_folder
 from rlcd.errors import ModelError
 from rlcd.exporting.runtimes import gguf_weights
 from rlcd.exporting.runtimes.gguf_labels import DECISION_TYPE, Labels
 from rlcd.exporting.runtimes.gguf_vocabulary import Vocabulary
+from rlcd.exporting.runtimes.open_copy import load_copy
 from rlcd.exporting.runtimes.prompting import Prompt, Prompter, decode, descriptions, prompted
 from rlcd.exporting.runtimes.protocol import TYPES, Temperatures
 from rlcd.model.folder import Folder
@@ -56,7 +56,7 @@ class LlamaCpp:
         self._prompter = Prompter(tokenizer, frame, self._stand_ins, _GAP, values)
 
     @torch.no_grad()
-    def adjust(self, model: Any, heads: Heads) -> None:
+    def round(self, model: Any) -> None:
         for name, weight in text_model(model).named_parameters():
             kind = gguf_weights.stored_as(name, weight, self._bits)
             rounded = gguf.dequantize(gguf.quantize(weight.float().numpy(), kind), kind)
@@ -79,8 +79,8 @@ class LlamaCpp:
             writer.add_float32(f"{architecture}.decision.temperature.{kind}", temperature)
 
         # The table of tensors comes first. Two passes keep one converted tensor in memory at a time.
-        model, heads = load_weights(copy, read_config(copy.path).dtype, torch.device("cpu"))
-        for name, weight, stored in self._tensors(model, heads):
+        text, heads = load_copy(copy)
+        for name, weight, stored in self._tensors(text, heads):
             size, (block, length) = weight.numel(), gguf.GGML_QUANT_SIZES[stored]
             array = weight.numpy()
             writer.add_tensor_info(name, array.shape, array.dtype, size // block * length, stored)
@@ -88,18 +88,18 @@ class LlamaCpp:
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            for _, weight, stored in self._tensors(model, heads):
+            for _, weight, stored in self._tensors(text, heads):
                 writer.write_tensor_data(gguf.quantize(weight.contiguous().numpy(), stored))
         finally:
             writer.close()
 
-    def _tensors(self, model: Any, heads: Heads) -> Iterator[tuple[str, Tensor, _TYPE]]:
+    def _tensors(self, text: Any, heads: Heads) -> Iterator[tuple[str, Tensor, _TYPE]]:
         embeddings, output = (
             f"{gguf.TENSOR_NAMES[each]}.weight"
             for each in (gguf.MODEL_TENSOR.TOKEN_EMBD, gguf.MODEL_TENSOR.OUTPUT)
         )
         copied, read = [token for [token] in self._stand_ins.values()], self._labels.tokens
-        for name, weight, stored in gguf_weights.layer_weights(text_model(model), self._bits):
+        for name, weight, stored in gguf_weights.layer_weights(text, self._bits):
             yield name, torch.cat([weight, weight[copied]]) if name == embeddings else weight, stored
         rows = torch.zeros(self._config.vocab_size + len(copied), self._config.hidden_size)
         rows[list(read)] = torch.from_numpy(heads.weight[list(read.values())])

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rlcd.backbones.causal.families import read_config
+from rlcd.backbones.causal.layers import text_model
 from rlcd.backbones.causal.merged import write_torch
 from rlcd.backbones.causal.selfcheck import probe_trees
 from rlcd.backbones.causal.weights import load_weights, merge
@@ -31,11 +33,17 @@ def write_open_copy(source: files.Folder, runtime: Runtime, manifest: Manifest, 
     dtype = torch.float32 if whole else torch.bfloat16
     model, heads = load_weights(source, dtype, torch.device("cpu"))
     model, heads = merge(model), Heads(heads.weight[:CODE_ROWS], heads.bias[:CODE_ROWS])
-    runtime.adjust(model, heads)
+    runtime.round(model)
     probe = write_torch(model, path, None, probe_trees(backbone_of(source).renderer))
     files.write_heads(path, heads, probe)
     load_tokenizer(folder).save_pretrained(path)
     files.write_manifest(path, manifest)
+
+
+def load_copy(copy: files.Folder) -> tuple[Any, Heads]:
+    """Load its stack of layers as they were written, and its heads."""
+    model, heads = load_weights(copy, read_config(copy.path).dtype, torch.device("cpu"))
+    return text_model(model), heads
 
 
 def open_manifest(manifest: Manifest, target: str, temperatures: Temperatures) -> Manifest:

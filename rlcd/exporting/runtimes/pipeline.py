@@ -1,4 +1,4 @@
-"""transformers' decision pipeline, which reads the answer codes' logits after rlcd's own prompt."""
+"""transformers' decision pipeline, which reads the answer codes' rows after rlcd's own prompt."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,19 @@ from typing import Any
 import torch
 
 from rlcd.backbones.files import load_tokenizer, weights_folder
+from rlcd.exporting.runtimes.open_copy import load_copy
 from rlcd.exporting.runtimes.prompting import Prompt, Prompter, descriptions, frame_texts, prompted
 from rlcd.exporting.runtimes.protocol import TYPES, Temperatures
 from rlcd.model.folder import Folder
-from rlcd.model.heads import CODE_ROWS, Heads
+from rlcd.model.heads import Heads
 from rlcd.sampler.model import Model, Request
 from rlcd.schema.content import Content
 from rlcd.schema.examples import Example
-from rlcd.schema.questions import MAX_LEVELS, MAX_OPTIONS, Question
+from rlcd.schema.questions import MAX_OPTIONS, Question
 
 # The pipeline drops both. It reads before a mark, and without one at the prompt's end.
 _SPLIT, _MARK = "<|split|>", "<|mark|>"
+_FIRST_ROWS = {"noul": MAX_OPTIONS, "choice": 0, "score": 0}
 _PRELUDE = """\
 {%- set type = question.type -%}
 {%- set instructions = question.instructions -%}
@@ -27,7 +29,7 @@ _PRELUDE = """\
     {%- set option = {"key": key, "description": question.descriptions[loop.index0], "label": loop.index0} -%}
     {%- set listed.options = listed.options + [option] -%}
 {%- endfor -%}
-{%- set options = listed.options -%}
+{%- set options = listed.options[::-1] if type == "noul" else listed.options -%}
 """
 USAGE = (
     "from transformers import pipeline",
@@ -56,28 +58,20 @@ class Pipeline:
         stand_ins = dict.fromkeys([_SPLIT, _MARK], ())
         self._prompter = Prompter(tokenizer, frame, stand_ins, _SPLIT, values, _PRELUDE)
 
-    @torch.no_grad()
-    def adjust(self, model: Any, heads: Heads) -> None:
-        """Full tuning moves a tied head with the embeddings, but rlcd reads the rows that it had."""
-        head, tokens = model.get_output_embeddings(), self._frame.code_tokens
-        rows = torch.from_numpy(heads.weight[:CODE_ROWS]).to(head.weight.dtype)
-        if not torch.equal(head.weight[tokens], rows):
-            head.weight = torch.nn.Parameter(head.weight.clone())
-            head.weight[tokens] = rows
-            model.config.tie_word_embeddings = False
+    def round(self, model: Any) -> None:
+        """It keeps the weights as they are."""
 
     def requests(self, model: Model, rows: Sequence[Example]) -> Iterator[Request]:
         return prompted(model, rows, self._prompt)
 
     def write(self, copy: Folder, path: Path, temperatures: Temperatures) -> None:
-        for file in copy.path.iterdir():
-            file.rename(path / file.name)
-        codes, template = self._frame.codes, self._prompter.template
-        labels = {"noul": codes[:-3:-1], "choice": codes[:MAX_OPTIONS], "score": codes[:MAX_LEVELS]}
+        _decision_model(*load_copy(copy)).save_pretrained(path)
+        load_tokenizer(copy.path).save_pretrained(path)
+        codes, template = self._frame.codes[:MAX_OPTIONS], self._prompter.template
         settings = {
-            "labels": labels,
+            "labels": {"noul": self._frame.codes[MAX_OPTIONS:], "choice": codes, "score": codes},
             "temperature": dict(temperatures),
-            "noul_options": ["true", "false"],
+            "noul_options": ["false", "true"],
             "sanitize_control_tokens": False,  # The template does it, for an object's keys too.
             "chat_template": template,  # `transformers serve --decision-config` reads no other file.
         }
@@ -85,13 +79,28 @@ class Pipeline:
         (path / "decision_template.jinja").write_text(template, encoding="utf-8")
 
     def _prompt(self, state: Content, question: Question) -> Prompt:
-        noul = question.type == "noul"
-        step = -1 if noul else 1
         asked = {
             "type": question.type,
             "instructions": question.instructions,
-            "options": question.options[::step],
-            "descriptions": descriptions(question)[::step],
+            "options": question.options,
+            "descriptions": descriptions(question),
         }
-        rows = [MAX_OPTIONS * noul + option for option in range(len(question.options))]
+        rows = [_FIRST_ROWS[question.type] + option for option in range(len(question.options))]
         return self._prompter.tokens(state=state, question=asked), rows
+
+
+def _decision_model(text: Any, heads: Heads) -> Any:
+    """Put the answer codes' rows on a stack of layers.
+
+    A plain language model would not do: the pipeline loads Qwen2 and Qwen3.5 as this class anyway.
+    """
+    from transformers import JevConfig, JevForDecision
+
+    rows, width = heads.weight.shape
+    sizes = {"hidden_size": width, "num_verbalizers": rows, "offsets": _FIRST_ROWS}
+    with torch.device("meta"):
+        model = JevForDecision(JevConfig(text_config=text.config, **sizes))
+    model.model = text
+    head = {name: torch.tensor(each, dtype=text.dtype) for name, each in vars(heads).items()}
+    model.proj.load_state_dict(head, assign=True)
+    return model

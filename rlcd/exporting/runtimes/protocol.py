@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rlcd.model.folder import Folder
-from rlcd.model.heads import Heads
 from rlcd.sampler.model import Model, Request
 from rlcd.schema.examples import Example
 
@@ -27,11 +26,11 @@ class Runtime(Protocol):
     usage: Sequence[str]
     notes: Sequence[str]
 
-    def adjust(self, model: Any, heads: Heads) -> None:
-        """Change a merged torch model to what the runtime will hold."""
+    def round(self, model: Any) -> None:
+        """Round a merged torch model's weights as the runtime will hold them."""
 
     def requests(self, model: Model, rows: Sequence[Example]) -> Iterator[Request]:
         """Prepare rows for the open copy, with the tokens that the runtime will give it."""
 
     def write(self, copy: Folder, path: Path, temperatures: Temperatures) -> None:
-        """Write the runtime's files from the open copy, which may be used up."""
+        """Write the runtime's files from the open copy."""
