@@ -45,7 +45,8 @@ def save_tokenizer(path, merges, chat=True, pre_tokenizer=None):
     tiny.tokenizer().save_pretrained(path)
     stated = read_json(path / "tokenizer.json")
     added, vocabulary = stated["added_tokens"], stated["model"]["vocab"]
-    vocabulary |= {a + b: len(vocabulary) + n for n, (a, b) in enumerate(merges)}
+    for first, second in merges:
+        vocabulary.setdefault(first + second, len(vocabulary))
     stated["model"]["merges"] += merges
     stated |= {"added_tokens": [], "pre_tokenizer": pre_tokenizer or stated["pre_tokenizer"]}
     (path / "tokenizer.json").write_text(json.dumps(stated))

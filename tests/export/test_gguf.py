@@ -101,8 +101,9 @@ def test_llama_cpp_gives_a_trained_models_open_readout(bits, atol, opened, tmp_p
 def test_llama_cpp_gives_the_renderers_tokens(splitter, tmp_path):
     source = tiny.save("llama", tmp_path / "base")
     merges = [*cases.MERGES, ("Ġ", "2"), ("a", "Ì")]
-    merges += [(str(n // 10), str(n % 10)) for n in range(100) if splitter == "llama-bpe"]
-    merges += [(str(n // 10), str(n % 10)) for n in range(100, 255) if splitter == "llama-bpe"]
+    if splitter == "llama-bpe":  # Its numbers are single tokens, and so label long choices.
+        numbers = [f"{n:02}" for n in range(255)]
+        merges += [(each[:cut], each[cut:]) for each in numbers for cut in range(1, len(each))]
     cases.save_tokenizer(source, merges, splitter != "gpt-2", SPLITTERS[splitter])
     model, out = cases.load(source), export(source, tmp_path / "e")
     embeddings = next(
@@ -163,3 +164,16 @@ def test_the_missing_extra_and_other_bits_are_named(base, tmp_path, monkeypatch)
     monkeypatch.setattr(writing, "find_spec", lambda name: None)
     with pytest.raises(ModelError, match=r"\[gguf\]"):
         export(base(), tmp_path / "e")
+
+
+@llama.needed
+@pytest.mark.parametrize("prompt", ["pplx", "d3"])
+def test_llama_cpp_gives_a_published_models_probabilities(prompt, tmp_path):
+    source = tiny.published("qwen3", tmp_path / "base", prompt=prompt)
+    model, out = cases.load(source), export(source, tmp_path / "e")
+    with llama.serving(out) as server:
+        for state, question in zip(cases.STATES * 2, cases.QUESTIONS.values(), strict=False):
+            assert server.prompt(state, question) == cases.rendered(model, state, question)
+        given = server.probabilities("", toy.QUESTIONS)
+    expected = cases.probabilities(model.decide("", toy.QUESTIONS), toy.QUESTIONS)
+    np.testing.assert_allclose(given, expected, atol=ROUNDING)

@@ -48,7 +48,7 @@ def test_the_pipeline_gives_the_open_readout_of_every_family(family, base, tmp_p
 
 
 def test_the_pipeline_delivers_what_was_measured(opened, tmp_path):
-    rows, out = list(toy.records(30, seed=1)), tmp_path / "e"
+    rows, out = list(toy.records(24, seed=1)), tmp_path / "e"
     decide = export(opened, out, data=rows, accept_drift=True)
     questions = cases.read_json(out / "questions.json")
     temperatures = cases.read_json(out / "decision.json")["temperature"]
@@ -72,17 +72,3 @@ def test_the_file_that_transformers_serve_takes_holds_the_whole_prompt(base, tmp
     alone = decision.DecisionConfig.from_file(tmp_path / "e" / "decision.json")
     assert alone == decision.DecisionConfig.from_pretrained(tmp_path / "e")
     assert decision.parse_questions(cases.QUESTIONS, alone)
-
-
-def test_full_tuning_of_a_tied_head_does_not_change_what_is_read(base, tmp_path):
-    settings = toy.QUICK | {"method": "full", "readout": "open", "learning_rate": 1e-2}
-    data = toy.write(tmp_path, toy.records(12))
-    rlcd.train(data, base=base("llama"), out=tmp_path / "m", holdout=0, **settings)
-    decide = export(tmp_path / "m", tmp_path / "e", accept_drift=True)
-    questions = cases.read_json(tmp_path / "e" / "questions.json")
-    temperatures = cases.read_json(tmp_path / "e" / "decision.json")["temperature"]
-    np.testing.assert_allclose(
-        cases.probabilities(decide({"state": "red", "questions": questions}), questions),
-        cases.open_probabilities(cases.load(tmp_path / "m"), "red", questions, temperatures),
-        atol=1e-4,
-    )

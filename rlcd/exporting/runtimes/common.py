@@ -10,6 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoModel
 
+from rlcd.backbones.causal.families import WITH_VISION, is_hybrid
 from rlcd.backbones.files import load_tokenizer, weights_folder
 from rlcd.exporting.runtimes.open_copy import load_copy
 from rlcd.exporting.runtimes.pipeline import USAGE
@@ -25,6 +26,10 @@ _CAUSAL_ONLY = (
     "Its attention is prefix_bidir, and these figures hold only for a runtime that applies that. "
     "transformers' pipeline runs it as causal, with no warning, and gives other answers."
 )
+_NO_VISION = (
+    "It lacks the vision tower by which vLLM knows a Qwen3.5 decision model. A model keeps that if "
+    "it is trained with method=lora, and exported from its own folder."
+)
 
 
 class CommonFormat:
@@ -37,7 +42,9 @@ class CommonFormat:
         both_ways = self._frame.bidirectional
         self.name = "vLLM or SGLang" if both_ways else "vLLM, SGLang or transformers"
         self.usage = ("vllm serve {path}",) if both_ways else ("vllm serve {path}", "", *USAGE)
-        self.notes = [_CAUSAL_ONLY] * both_ways
+        config = AutoConfig.from_pretrained(self._original, trust_remote_code=False)
+        self._vision = config.model_type in WITH_VISION
+        self.notes = [_CAUSAL_ONLY] * both_ways + [_NO_VISION] * (not self._vision and is_hybrid(config))
 
     def round(self, model: Any) -> None:
         """It keeps the weights as they are."""
@@ -69,8 +76,7 @@ class CommonFormat:
 
     def _with_any_vision_tower(self, text: Any) -> Any:
         """A runtime knows a checkpoint by its architecture, so keep that of the original."""
-        config = AutoConfig.from_pretrained(self._original, trust_remote_code=False)
-        if config.get_text_config() is config:
+        if not self._vision:
             return text
         whole = AutoModel.from_pretrained(
             self._original, dtype=text.dtype, use_safetensors=True, use_kernels=False

@@ -43,6 +43,7 @@ def write_open_copy(source: files.Folder, runtime: Runtime, manifest: Manifest, 
 def load_copy(copy: files.Folder) -> tuple[Any, Heads]:
     """Load its stack of layers as they were written, and its heads."""
     model, heads = load_weights(copy, read_config(copy.path).dtype, torch.device("cpu"))
+    model.config.name_or_path = ""  # A configuration that is saved inside another keeps its path.
     return text_model(model), heads
 
 
