@@ -1,7 +1,7 @@
 """llama.cpp's server on loopback, asked as its `/v1/systemone` asks a model of type `lfm2-d1`.
 
-A build that lacks that route still has what the route is made of: the template engine, the tokenizer
-and the logits. Only the choice of labels and the softmax are done here.
+A build that lacks that route still has what the route is made of: the template engine, the
+tokenizer and the logits. Only the choice of labels and the softmax are done here.
 """
 
 import itertools

@@ -49,7 +49,9 @@ def test_a_tuned_model_keeps_its_originals_layout_and_gets_one_temperature(tmp_p
 def test_prefix_bidir_is_kept_with_a_caution_and_has_no_gguf(tmp_path):
     start = tiny.published("qwen2", tmp_path / "d3", attention_mode="prefix_bidir")
     assert "runs it as causal" in rlcd.export(start, target="transformers", out=tmp_path / "e")
-    before, after = (cases.read_json(each / "decision_config.json") for each in (start, tmp_path / "e"))
+    before, after = (
+        cases.read_json(each / "decision_config.json") for each in (start, tmp_path / "e")
+    )
     assert {name: after[name] for name in before} == pytest.approx(before)
     answers = [cases.load(each).decide(STATE, toy.QUESTIONS) for each in (start, tmp_path / "e")]
     np.testing.assert_allclose(*map(toy.numbers, answers), atol=1e-4)

@@ -40,7 +40,9 @@ def test_learned_heads_are_refused_with_a_setting_that_cures_it(trained, opened,
     assert not Folder.read(tmp_path / "e").seen("trained").complete
 
 
-def test_without_unseen_rows_it_is_refused_or_says_that_nothing_was_measured(opened, tmp_path, capsys):
+def test_without_unseen_rows_it_is_refused_or_says_that_nothing_was_measured(
+    opened, tmp_path, capsys
+):
     source = shutil.copytree(opened, tmp_path / "m")
     (source / "calibration.json").unlink()
     assert export(source, tmp_path / "e") == 2
@@ -49,7 +51,9 @@ def test_without_unseen_rows_it_is_refused_or_says_that_nothing_was_measured(ope
     assert export(source, tmp_path / "e", "--accept-drift") == 0
     assert "NOT measured" in (tmp_path / "e" / "README.md").read_text()
     own = open_model(source).manifest.questions["loud"].calibration.temperature
-    assert cases.read_json(tmp_path / "e" / "decision.json")["temperature"]["noul"] == pytest.approx(own)
+    assert cases.read_json(tmp_path / "e" / "decision.json")["temperature"][
+        "noul"
+    ] == pytest.approx(own)
 
 
 def test_overwrite_replaces_an_earlier_export_and_nothing_else(base, tmp_path):

@@ -44,7 +44,9 @@ class CommonFormat:
         self.usage = ("vllm serve {path}",) if both_ways else ("vllm serve {path}", "", *USAGE)
         config = AutoConfig.from_pretrained(self._original, trust_remote_code=False)
         self._vision = config.model_type in WITH_VISION
-        self.notes = [_CAUSAL_ONLY] * both_ways + [_NO_VISION] * (not self._vision and is_hybrid(config))
+        self.notes = [_CAUSAL_ONLY] * both_ways + [_NO_VISION] * (
+            not self._vision and is_hybrid(config)
+        )
 
     def round(self, model: Any) -> None:
         """It keeps the weights as they are."""

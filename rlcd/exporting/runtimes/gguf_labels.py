@@ -1,8 +1,8 @@
 """The tokens whose logits llama.cpp reads for each option, under the decision type `lfm2-d1`.
 
 Of its types, this one reads a noul at other tokens than a choice, as rlcd's prompt needs. It takes
-the greatest logit among an option's spellings. A GGUF's output matrix holds the row of rlcd's answer
-code at each of them.
+the greatest logit among an option's spellings. A GGUF's output matrix holds the row of rlcd's
+answer code at each of them.
 """
 
 import itertools

@@ -47,7 +47,9 @@ class Vocabulary:
         tokens = [*self._tokens, *((text, gguf.TokenType.CONTROL) for text in more)]
         writer.add_tokenizer_model(gguf.BpeVocab.tokenizer_model)
         writer.add_tokenizer_pre(self._splitter)
-        writer.add_token_list([each if isinstance(each, bytes) else each.encode() for each, _ in tokens])
+        writer.add_token_list(
+            [each if isinstance(each, bytes) else each.encode() for each, _ in tokens]
+        )
         writer.add_token_types([kind for _, kind in tokens])
         self._special.add_to_gguf(writer, quiet=True)
 

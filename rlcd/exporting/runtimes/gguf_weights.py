@@ -24,7 +24,11 @@ _FULL = "conv1d.weight", "mlp.gate.weight", "shared_expert_gate.weight"
 
 def check_config(config: Any) -> None:
     """Refuse a model that llama.cpp would compute in another way."""
-    family, rope, kinds = config.model_type, config.rope_parameters["rope_type"], layer_types(config)
+    family, rope, kinds = (
+        config.model_type,
+        config.rope_parameters["rope_type"],
+        layer_types(config),
+    )
     if family not in ARCHITECTURES:
         raise ModelError(f"{FAMILIES[family]} has no GGUF export. Use --target transformers.")
     every = _full_attention_interval(config)
@@ -117,7 +121,10 @@ def _rearranged(name: str, weight: Tensor, config: Any) -> Iterator[tuple[str, T
         yield name, 1 + weight  # transformers adds the 1 as it runs.
     elif config.model_type == "llama" and (".q_proj." in name or ".k_proj." in name):
         # llama.cpp rotates neighbouring pairs, where transformers pairs a head's two halves.
-        yield name, weight.unflatten(0, (-1, 2, head_dim(config) // 2)).transpose(1, 2).flatten(0, 2)
+        yield (
+            name,
+            weight.unflatten(0, (-1, 2, head_dim(config) // 2)).transpose(1, 2).flatten(0, 2),
+        )
     else:
         yield name, weight
 

@@ -78,7 +78,7 @@ class LlamaCpp:
         for kind, temperature in temperatures.items():
             writer.add_float32(f"{architecture}.decision.temperature.{kind}", temperature)
 
-        # The table of tensors comes first. Two passes keep one converted tensor in memory at a time.
+        # The table of tensors comes first. In two passes, only one is held converted at a time.
         text, heads = load_copy(copy)
         for name, weight, stored in self._tensors(text, heads):
             size, (block, length) = weight.numel(), gguf.GGML_QUANT_SIZES[stored]
@@ -100,7 +100,11 @@ class LlamaCpp:
         )
         copied, read = [token for [token] in self._stand_ins.values()], self._labels.tokens
         for name, weight, stored in gguf_weights.layer_weights(text, self._bits):
-            yield name, torch.cat([weight, weight[copied]]) if name == embeddings else weight, stored
+            yield (
+                name,
+                torch.cat([weight, weight[copied]]) if name == embeddings else weight,
+                stored,
+            )
         rows = torch.zeros(self._config.vocab_size + len(copied), self._config.hidden_size)
         rows[list(read)] = torch.from_numpy(heads.weight[list(read.values())])
         yield output, rows, _TYPE.F16

@@ -70,7 +70,7 @@ def open_manifest(manifest: Manifest, target: str, temperatures: Temperatures) -
 
 
 def as_sent(question: Question, frame: Frame) -> Question:
-    """Write a question so that every runtime takes it, and shows it as rlcd's open read-out does."""
+    """Write a question so that every runtime takes it, and shows it as the open read-out does."""
     criteria = question.criteria
     if question.type == "noul":
         sides = zip(question.options, question.descriptions, strict=True)

@@ -26,7 +26,8 @@ _PRELUDE = """\
 {%- set instructions = question.instructions -%}
 {%- set listed = namespace(options=[]) -%}
 {%- for key in question.options -%}
-    {%- set option = {"key": key, "description": question.descriptions[loop.index0], "label": loop.index0} -%}
+    {%- set description = question.descriptions[loop.index0] -%}
+    {%- set option = {"key": key, "description": description, "label": loop.index0} -%}
     {%- set listed.options = listed.options + [option] -%}
 {%- endfor -%}
 {%- set options = listed.options[::-1] if type == "noul" else listed.options -%}
@@ -73,7 +74,7 @@ class Pipeline:
             "temperature": dict(temperatures),
             "noul_options": ["false", "true"],
             "sanitize_control_tokens": False,  # The template does it, for an object's keys too.
-            "chat_template": template,  # `transformers serve --decision-config` reads no other file.
+            "chat_template": template,  # `serve --decision-config` reads no other file.
         }
         (path / "decision.json").write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
         (path / "decision_template.jinja").write_text(template, encoding="utf-8")

@@ -6,7 +6,6 @@ place of one ordinary token.
 """
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -96,10 +95,9 @@ def prompted(
             if match and match.whole:
                 question, order = match.known.question, np.argsort(match.positions).tolist()
             tokens, head_rows = prompt(row.state, question)
-            paths.append(tokens)
+            paths.append(tuple(tokens))
             readings[name] = reading._replace(sources=[Source(number, order, head_rows)])
-        shared = len(os.path.commonprefix([path[:-1] for path in paths]))
-        tree = Tree(tuple(paths[0][:shared]), [tuple(path[shared:]) for path in paths])
+        tree = Tree((), paths).with_shared_start()
         yield replace(request, tree=tree, readings=readings, embedding=None)
 
 

@@ -15,7 +15,7 @@ TYPES = "noul", "choice", "score"
 
 
 class Runtime(Protocol):
-    """Another program's way of asking a model, and its files. Making one refuses what it cannot run.
+    """Another program's prompts and files. It refuses a model that it cannot run.
 
     Each of `groups` holds the types that must share a temperature. `usage` has the lines that start
     it on the folder `{path}`, and `notes` say what else its users must know.

@@ -57,7 +57,8 @@ def write_for_runtime(
                 f"Measuring what {runtime.name} will deliver needs {LEAST_FAMILIES} unrelated, "
                 f"labelled rows that the model did not train on, and there are {count}. Name some "
                 "with --data, or add --accept-drift to export it unmeasured."
-                + f" {unprovable(source.name)}" * (not (trained.complete or vouched))
+                + f" {unprovable(source.name)}"
+                * (not (trained.complete or vouched))
             )
         fresh = []
 
@@ -162,7 +163,9 @@ def _report(runtime: Runtime, found: _Measured, offered: int) -> str:
 def _advice(manifest: Manifest, bits: int | None) -> str:
     """Name the settings that train a model as another runtime will ask it."""
     known, page = manifest.questions.values(), manifest.frame.page_options
-    longest = max((len(k.question.options) for k in known if k.question.type == "choice"), default=0)
+    longest = max(
+        (len(k.question.options) for k in known if k.question.type == "choice"), default=0
+    )
     causes = {
         "readout=open": ("learned heads", any(each.readout == "learned" for each in known)),
         "page_options=0": ("choices in pages", 0 < page < longest),
