@@ -52,7 +52,8 @@ def test_prefix_bidir_is_kept_with_a_caution_and_has_no_gguf(tmp_path):
     before, after = (
         cases.read_json(each / "decision_config.json") for each in (start, tmp_path / "e")
     )
-    assert {name: after[name] for name in before} == pytest.approx(before)
+    assert after["temperature"] == pytest.approx(before.pop("temperature"))
+    assert {name: after[name] for name in before} == before
     answers = [cases.load(each).decide(STATE, toy.QUESTIONS) for each in (start, tmp_path / "e")]
     np.testing.assert_allclose(*map(toy.numbers, answers), atol=1e-4)
     pytest.importorskip("gguf", reason="it is in the gguf extra")

@@ -29,6 +29,11 @@ from rlcd.schema.questions import Question
 
 FILE = "model.gguf"
 _GAP = "\N{ZERO WIDTH SPACE}"
+_BUILD = f"It needs a llama.cpp that serves /v1/systemone for the type {DECISION_TYPE}."
+_ACTIVATIONS = (
+    "In 8 bits llama.cpp rounds activations too, which these figures leave out. Measure its "
+    "server with `rlcd evaluate URL`."
+)
 _TYPE = gguf.GGMLQuantizationType
 
 
@@ -37,7 +42,6 @@ class LlamaCpp:
 
     name, groups = "llama.cpp", [[kind] for kind in TYPES]
     usage = (f"llama-server --model {{path}}/{FILE}",)
-    notes = (f"It needs a llama.cpp that serves /v1/systemone for the type {DECISION_TYPE}.",)
 
     def __init__(self, source: Folder, bits: int | None) -> None:
         frame, folder = source.manifest.frame, weights_folder(source)
@@ -47,6 +51,7 @@ class LlamaCpp:
                 "Use --target transformers."
             )
         self._config, self._bits, tokenizer = read_config(folder), bits, load_tokenizer(folder)
+        self.notes = [_BUILD, _ACTIVATIONS] if bits else [_BUILD]
         gguf_weights.check_config(self._config)
         self._vocabulary = Vocabulary(tokenizer, self._config.vocab_size)
         self._labels = Labels(tokenizer)

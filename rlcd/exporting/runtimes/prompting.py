@@ -97,7 +97,8 @@ def prompted(
             tokens, head_rows = prompt(row.state, question)
             paths.append(tuple(tokens))
             readings[name] = reading._replace(sources=[Source(number, order, head_rows)])
-        tree = Tree((), paths).with_shared_start()
+        [first, *others] = paths  # Only a trunk can be computed in slices.
+        tree = Tree((), paths).with_shared_start() if others else Tree(first[:-1], [first[-1:]])
         yield replace(request, tree=tree, readings=readings, embedding=None)
 
 

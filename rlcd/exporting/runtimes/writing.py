@@ -180,4 +180,7 @@ def _advice(manifest: Manifest, bits: int | None) -> str:
         )
     settings = " ".join(dict.fromkeys(["readout=open", *found]))
     lacks = " or ".join(found.values())
-    return f"Other runtimes have no {lacks}. Train the model with {settings}.{rounding}"
+    return (
+        f"Other runtimes have no {lacks}. Train the model with {settings}. A small base may learn "
+        f"less that way, so set the two side by side with `rlcd compare`.{rounding}"
+    )
