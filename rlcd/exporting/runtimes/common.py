@@ -35,13 +35,12 @@ _NO_VISION = (
 class CommonFormat:
     """Implements `Runtime`. The format names its prompt, which rlcd's renderer already follows."""
 
-    groups = (TYPES,)
-
     def __init__(self, source: Folder) -> None:
         self._frame, self._original = source.manifest.frame, weights_folder(source)
         both_ways = self._frame.bidirectional
         self.name = "vLLM or SGLang" if both_ways else "vLLM, SGLang or transformers"
-        self.usage = ("vllm serve {path}",) if both_ways else ("vllm serve {path}", "", *USAGE)
+        self.groups = [list(TYPES)]
+        self.usage = ["vllm serve {path}", *([] if both_ways else ["", *USAGE])]
         config = AutoConfig.from_pretrained(self._original, trust_remote_code=False)
         self._vision = config.model_type in WITH_VISION
         self.notes = [_CAUSAL_ONLY] * both_ways + [_NO_VISION] * (

@@ -30,7 +30,8 @@ _NEGLIGIBLE = 0.001  # Two all but perfect models can differ clearly, by less Br
 
 def own_temperatures(manifest: Manifest, groups: Groups) -> dict[str, float]:
     """Give what a model has without rows: its open questions' temperatures, or else new ones'."""
-    new, found = manifest.probe_temperatures | manifest.open_temperatures, {}
+    new = manifest.probe_temperatures | manifest.open_temperatures
+    found: dict[str, float] = {}
     for kinds in groups:
         known = [
             each.calibration.temperature

@@ -34,7 +34,8 @@ class Vocabulary:
                     "This model's tokenizer cannot be written as GGUF. Only the byte-level ones of "
                     "Qwen, Llama 3, SmolLM and GPT-2 can. Use --target transformers."
                 )
-            tokens = [text for text, _, _ in gguf.BpeVocab(Path(folder)).all_tokens()]
+            found = (text for text, _, _ in gguf.BpeVocab(Path(folder)).all_tokens())
+            tokens = [text.decode() if isinstance(text, bytes) else text for text in found]
             self._special = gguf.SpecialVocab(folder, load_merges=True, n_vocab=size)
         controls = set(tokenizer.get_added_vocab().values())
         kinds = gguf.TokenType.NORMAL, gguf.TokenType.CONTROL
@@ -47,9 +48,7 @@ class Vocabulary:
         tokens = [*self._tokens, *((text, gguf.TokenType.CONTROL) for text in more)]
         writer.add_tokenizer_model(gguf.BpeVocab.tokenizer_model)
         writer.add_tokenizer_pre(self._splitter)
-        writer.add_token_list(
-            [each if isinstance(each, bytes) else each.encode() for each, _ in tokens]
-        )
+        writer.add_token_list([text for text, _ in tokens])
         writer.add_token_types([kind for _, kind in tokens])
         self._special.add_to_gguf(writer, quiet=True)
 

@@ -40,10 +40,10 @@ _TYPE = gguf.GGMLQuantizationType
 class LlamaCpp:
     """Implements `Runtime`."""
 
-    name, groups = "llama.cpp", [[kind] for kind in TYPES]
-    usage = (f"llama-server --model {{path}}/{FILE}",)
-
     def __init__(self, source: Folder, bits: int | None) -> None:
+        self.name, self.groups = "llama.cpp", [[kind] for kind in TYPES]
+        self.usage = [f"llama-server --model {{path}}/{FILE}"]
+        self.notes = [_BUILD, _ACTIVATIONS] if bits else [_BUILD]
         frame, folder = source.manifest.frame, weights_folder(source)
         if frame.bidirectional:
             raise ModelError(
@@ -51,7 +51,6 @@ class LlamaCpp:
                 "Use --target transformers."
             )
         self._config, self._bits, tokenizer = read_config(folder), bits, load_tokenizer(folder)
-        self.notes = [_BUILD, _ACTIVATIONS] if bits else [_BUILD]
         gguf_weights.check_config(self._config)
         self._vocabulary = Vocabulary(tokenizer, self._config.vocab_size)
         self._labels = Labels(tokenizer)

@@ -42,11 +42,10 @@ USAGE = (
 class Pipeline:
     """Implements `Runtime`."""
 
-    name, groups = "transformers", [[kind] for kind in TYPES]
-    usage = (*USAGE, "", "transformers serve {path} --decision-config {path}/decision.json")
-    notes: Sequence[str] = ()
-
     def __init__(self, source: Folder) -> None:
+        self.name, self.groups = "transformers", [[kind] for kind in TYPES]
+        serve = "transformers serve {path} --decision-config {path}/decision.json"
+        self.usage, self.notes = [*USAGE, "", serve], list[str]()
         self._frame = frame = source.manifest.frame
         tokenizer = load_tokenizer(weights_folder(source))
         texts = frame_texts(tokenizer, frame)

@@ -22,9 +22,9 @@ class Runtime(Protocol):
     """
 
     name: str
-    groups: Sequence[Sequence[str]]
-    usage: Sequence[str]
-    notes: Sequence[str]
+    groups: list[list[str]]
+    usage: list[str]
+    notes: list[str]
 
     def round(self, model: Any) -> None:
         """Round a merged torch model's weights as the runtime will hold them."""
