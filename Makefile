@@ -25,5 +25,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable ".[dev,mlx,onnx]"
+	$(INSTALL) --editable ".[dev,gguf,mlx,onnx]"
 	touch $@

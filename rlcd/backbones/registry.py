@@ -27,6 +27,12 @@ def open_model(model: str | os.PathLike[str]) -> Folder:
     path, base = locate(os.fspath(model))
     if is_model(path):
         folder = Folder.read(path, base)
+        target, common = folder.manifest.target, folder.manifest.frame.published
+        if target == "gguf" or (target == "transformers" and not common):
+            raise ModelError(
+                f"{model} was exported with --target {target}, which rlcd does not run. "
+                "Use the model that it was made from."
+            )
         folder.verify()
         return folder
     found, published = _model_type(path), read_published(path)

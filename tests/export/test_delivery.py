@@ -56,6 +56,12 @@ def test_without_unseen_rows_it_is_refused_or_says_that_nothing_was_measured(
     ] == pytest.approx(own)
 
 
+def test_rlcd_says_that_it_does_not_run_such_an_export(base, tmp_path):
+    assert export(base(), tmp_path / "e") == 0
+    with pytest.raises(rlcd.ModelError, match="--target transformers, which rlcd does not run"):
+        rlcd.load(tmp_path / "e")
+
+
 def test_overwrite_replaces_an_earlier_export_and_nothing_else(base, tmp_path):
     pytest.importorskip("gguf", reason="it is in the gguf extra")
     out = tmp_path / "e"
