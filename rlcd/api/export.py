@@ -24,7 +24,7 @@ def export(
     target: Target,
     out: PathName,
     data: Any = None,
-    bits: Literal[4, 8] | None = None,
+    bits: Literal[4, 8, "fp8"] | None = None,
     unseen: bool = False,
     accept_drift: bool = False,
     overwrite: bool = False,
@@ -37,8 +37,10 @@ def export(
     """
     if target not in get_args(Target):
         raise InputError(f"target is one of {', '.join(get_args(Target))}, not {target!r}.")
-    if bits not in (None, 4, 8):
-        raise InputError(f"bits is 4 or 8, not {bits!r}.")
+    if bits not in (None, 4, 8, "fp8"):
+        raise InputError(f"bits is 4 or 8, or else 'fp8', not {bits!r}.")
+    if bits == "fp8" and target != "cuda":
+        raise InputError("FP8 is for NVIDIA cards. Use --target cuda, or --bits 8.")
     folder, source = folder_of(model), Source.of(vars(as_arguments(data, reading)))
     recorded = folder.calibration_source() if bits or target in TARGETS else {}
     rows: list[Example] = []
@@ -48,7 +50,7 @@ def export(
         rows = read_families(Source.of(recorded), folder.manifest)[0]
         rows = evidence.unseen(rows, folder.seen("trained"), vouched=unseen)
     out = Path(out).expanduser()
-    write = write_for_runtime if target in TARGETS else write_export
+    write: Any = write_for_runtime if target in TARGETS else write_export
     found = write(folder, target, out, rows, bits, accept_drift, overwrite, unseen)
     say(f"Saved the export to {out}")
     return found

@@ -13,7 +13,7 @@ from rlcd.errors import ModelError
 from rlcd.evaluation.remote import Remote, is_url, without_password
 from rlcd.model.folder import ROLES, Folder
 from rlcd.progress import bar
-from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
+from rlcd.sampler.loading import load_folder
 from rlcd.sampler.model import Model
 from rlcd.schema.answers import Answer
 from rlcd.schema.examples import Example
@@ -48,7 +48,7 @@ class Subject:
         """Load a model that is not a server's."""
         assert self.folder
         device, precision = self._args.device, self._args.precision
-        return self._loaded or load_folder(self.folder, device, precision, DEFAULT_CACHE_BYTES)
+        return self._loaded or load_folder(self.folder, device, precision, cache_bytes=None)
 
     def answers(self, rows: Sequence[Example]) -> list[dict[str, Answer]]:
         """Answer each row."""

@@ -39,10 +39,11 @@ class Backend(Protocol):
 
     With `slicing`, a tree may be spread over several passes. `prefix_reuse` says how much of a kept
     prefix a later tree can start from. A pass takes at most `pack_trees` trees, and is most
-    efficient near `pack_tokens` tokens.
+    efficient near `pack_tokens` tokens. An `accelerated` one leaves the processor free meanwhile.
     """
 
     slicing: bool
+    accelerated: bool
     prefix_reuse: PrefixReuse
     pack_tokens: int
     pack_trees: int
@@ -160,8 +161,8 @@ class Backbone(Protocol):
     def train(self, device: "device", precision: str, method: str, sharded: bool) -> Trainable:
         """Load the trainable pass, and check it likewise."""
 
-    def check_export(self, target: str, bits: int | None) -> None:
+    def check_export(self, target: str, bits: int | str | None) -> None:
         """Refuse an export that it cannot make."""
 
-    def export(self, path: Path, target: str, bits: int | None, heads: Heads) -> Manifest:
+    def export(self, path: Path, target: str, bits: int | str | None, heads: Heads) -> Manifest:
         """Write weights, heads and a tokenizer that need no other folder, and say what they are."""

@@ -17,7 +17,7 @@ from rlcd.model.folder import Folder
 from rlcd.model.hub import Base
 from rlcd.model.manifest import Manifest
 from rlcd.model.prompt import Frame, Renderer
-from rlcd.sampler.loading import DEFAULT_CACHE_BYTES
+from rlcd.sampler.loading import cache_for
 from rlcd.sampler.model import Model
 from rlcd.sampler.scheduler import Scheduler
 
@@ -42,4 +42,4 @@ def load_random(
     heads = code_heads(weights, frame)
     backend = checked_backend(name, weights, precision, probe_trees(renderer))
     folder = Folder(base, Path(name), Manifest(base, frame))
-    return Model(folder, renderer, heads, Scheduler(backend, DEFAULT_CACHE_BYTES))
+    return Model(folder, renderer, heads, Scheduler(backend, cache_for(backend)))

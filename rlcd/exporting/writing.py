@@ -28,7 +28,7 @@ def write_export(
     target: str,
     out: Path,
     rows: Sequence[Example] = (),
-    bits: int | None = None,
+    bits: int | str | None = None,
     accept_drift: bool = False,
     overwrite: bool = False,
     vouched: bool = False,
@@ -79,7 +79,8 @@ def write_export(
                 "Use more bits, or add --accept-drift."
             )
         card = model_card(out.name, files.Folder.read(draft).manifest, figures)
-        card += f"\n## Export\n\nMade for {target}" + (f", in {bits} bits" if bits else "")
+        form = ", in FP8" if bits == "fp8" else f", in {bits} bits" if bits else ""
+        card += f"\n## Export\n\nMade for {target}{form}"
         files.write_record(draft, without_paths(source.recipe()), figures, f"{card}.\n{report}\n")
     return report
 
@@ -114,7 +115,9 @@ def without_paths(recipe: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _write(source: files.Folder, heads: Heads, target: str, bits: int | None, path: Path) -> None:
+def _write(
+    source: files.Folder, heads: Heads, target: str, bits: int | str | None, path: Path
+) -> None:
     manifest = backbone_of(source).export(path, target, bits, heads)
     base = replace(manifest.base, name=manifest.base.public_name)
     files.write_manifest(path, replace(manifest, base=base), source.ood())

@@ -5,7 +5,7 @@ import string
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ MAX_REQUEST_TOKENS = 65_536
 
 _CACHED_TOKENS = 500_000
 _PLAIN = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+_IDS_ONLY = {"return_attention_mask": False, "return_token_type_ids": False}
 _TURN = "<|im_start|>"
 
 
@@ -102,15 +103,26 @@ class Renderer:
 
     def trunk(self, state: Content) -> Tokens:
         """Render a state."""
+        return next(self.trunks([state]))
+
+    def trunks(self, states: Sequence[Content]) -> Iterator[Tokens]:
+        """Render states, the short ones in one batch. One that is too long fails in its turn."""
         frame, template = self.frame, self.frame.template
-        text = template.before_state + (as_text(state) or template.empty_state)
-        if not template.after_state:
-            return (*frame.opening, *self._encode(text, "The state"))
         # How blank lines split depends on whether a word follows, as the question's first will.
-        word = template.before_question[0]
-        tokens = self._encode(text + template.after_state + word, "The state")[:-1]
-        mark = [-self._covering(template.after_state, tokens)] if frame.bidirectional else []
-        return (*frame.opening, *tokens, *mark)
+        after = template.after_state and template.after_state + template.before_question[0]
+        texts = [
+            template.before_state + (as_text(s) or template.empty_state) + after for s in states
+        ]
+        short = [text for text in texts if len(text) <= self.limit]
+        with self._lock:
+            ready = iter(self._tokenizer(short, **_IDS_ONLY, **_PLAIN).input_ids if short else ())
+        for text in texts:
+            tokens = next(ready) if len(text) <= self.limit else self._encode(text, "The state")
+            if after:
+                del tokens[-1]
+                if frame.bidirectional:
+                    tokens.append(-self._covering(template.after_state, tokens))
+            yield (*frame.opening, *tokens)
 
     def words(self, text: str) -> list[int]:
         """Tokenise a part of a question, with no frame."""

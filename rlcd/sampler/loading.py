@@ -83,7 +83,7 @@ def load_folder(
         shared is not None
         and base_key(folder)
         and isinstance(backbone, CausalBackbone)
-        and not backbone._uses_mlx(device)
+        and not backbone.uses_mlx(device)
     ):
         backend, heads = shared.serve(backbone, device, precision)
     else:

@@ -157,7 +157,7 @@ class Model:
 
         stream, questions = map(checked, examples), None
         while batch := list(islice(stream, min(_TOKENISED_AT_ONCE, _ROWS_AT_ONCE))):
-            trunks = map(self.renderer.trunk, [state.text for _, state in batch])
+            trunks = self.renderer.trunks([state.text for _, state in batch])
             for example, state in batch:
                 with at(example.place):
                     if questions is not example.questions:
@@ -172,7 +172,7 @@ class Model:
         """
         batches = iter(partial(self._next_batch, iter(requests)), [])
         # On a CPU, the two would only compete for the cores.
-        apart = getattr(self.scheduler.backend, "accelerated", False)
+        apart = self.scheduler.backend.accelerated
         return chain.from_iterable((map_ahead if apart else map)(self._compute, batches))
 
     def read(self, request: Request, hidden: Sequence[np.ndarray]) -> Prediction:

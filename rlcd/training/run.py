@@ -21,7 +21,7 @@ from rlcd.evaluation.summary import summary
 from rlcd.model import folder
 from rlcd.model.manifest import Manifest
 from rlcd.progress import say, whole
-from rlcd.sampler.loading import DEFAULT_CACHE_BYTES, load_folder
+from rlcd.sampler.loading import load_folder
 from rlcd.sampler.model import Model
 from rlcd.training import tuning
 from rlcd.training.cross_validation import CALIBRATE_ONLY, Choice, cross_validate, predict_untuned
@@ -118,7 +118,7 @@ def _load(plan: Plan, draft: Path, tuned: bool) -> Model:
     """Load the model as it will be served, so that what is measured is what users get."""
     release_memory()
     opened = folder.Folder.read(draft) if tuned else plan.start
-    model = load_folder(opened, plan.device.type, plan.settings.precision, DEFAULT_CACHE_BYTES)
+    model = load_folder(opened, plan.device.type, plan.settings.precision, cache_bytes=None)
     if not tuned:
         folder.copy_model(plan.start, model.heads, draft)
         return model

@@ -39,6 +39,7 @@ class Tuned(NamedTuple):
 class _TrainablePass:
     """A `Backend` on the weights that are being tuned, which saves loading them again."""
 
+    accelerated = False  # It stays in the thread that trains.
     slicing, pack_trees, description = False, 511, "the trainable pass"
     prefix_reuse: PrefixReuse = "none"
 

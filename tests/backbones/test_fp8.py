@@ -14,6 +14,7 @@ from rlcd.backbones.fallback import samples
 from rlcd.backbones.protocol import Work
 from rlcd.backbones.registry import backbone_of, open_model
 from rlcd.backbones.selfcheck import distance
+from rlcd.cli.main import main
 from rlcd.model.folder import QUANTISED
 from rlcd.model.heads import Heads
 from tests import tiny
@@ -118,3 +119,19 @@ def test_gpu_fp8_products_are_fused_and_replayed_from_graphs(export, family):
     assert bool(backend.static) == backend.recordable
     errors = np.linalg.norm(hidden(backend) - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert np.median(errors) < 0.3
+
+
+def test_the_command_writes_a_checked_export_for_cuda_alone(trained, tmp_path, capsys):
+    words = [
+        "export",
+        str(trained),
+        "--bits",
+        "fp8",
+        "--accept-drift",
+        "--out",
+        str(tmp_path / "e"),
+    ]
+    assert main([*words, "--target", "mlx"]) == 2 and "--target cuda" in capsys.readouterr().err
+    assert main([*words, "--target", "cuda"]) == 0
+    assert FP8 in {each.dtype for each in load_file(tmp_path / "e" / QUANTISED).values()}
+    assert open_model(tmp_path / "e").manifest.bits == 8

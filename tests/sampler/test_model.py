@@ -166,6 +166,14 @@ def test_a_new_process_gives_the_same_answers_and_imports_no_training(model, tra
     same(json.loads(out), model.decide(STATE))
 
 
+def test_a_model_without_an_adapter_imports_no_library_for_one(base, root):
+    code = (
+        "import sys, rlcd; rlcd.load(sys.argv[1], device='cpu'); "
+        "assert not {'peft', 'bitsandbytes', 'sklearn', 'pandas'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, base()], cwd=root, check=True)
+
+
 @pytest.mark.parametrize(
     "part",
     [

@@ -71,7 +71,7 @@ class CausalBackbone:
         return heads  # The answer codes' rows are frozen, and training keeps to them.
 
     def serve(self, device: str, precision: str) -> tuple[Backend, Heads]:
-        if self._uses_mlx(device):
+        if self.uses_mlx(device):
             from rlcd.backbones.causal.mlx.backend import load_mlx
 
             return load_mlx(self.folder, self.renderer, precision)
@@ -84,20 +84,21 @@ class CausalBackbone:
 
         return load_trainable(self.folder, self.renderer, device, precision, method, sharded)
 
-    def check_export(self, target: str, bits: int | None) -> None:
+    def check_export(self, target: str, bits: int | str | None) -> None:
         if target == "onnx":
             raise InputError(
                 f"{self.folder.name} is a causal model, and only encoders export to ONNX."
             )
 
-    def export(self, path: Path, target: str, bits: int | None, heads: Heads) -> Manifest:
+    def export(self, path: Path, target: str, bits: int | str | None, heads: Heads) -> Manifest:
         from rlcd.backbones.causal.merged import write_merged
 
         write_merged(self.folder, self.renderer, path, target, bits, heads)
         weights: Any = "mlx" if target == "mlx" else "quantised" if bits else "full"
-        return replace(self.folder.manifest, weights=weights, target=target, bits=bits)
+        width = 8 if isinstance(bits, str) else bits  # The tensors' own type says that it is FP8.
+        return replace(self.folder.manifest, weights=weights, target=target, bits=width)
 
-    def _uses_mlx(self, device: str) -> bool:
+    def uses_mlx(self, device: str) -> bool:
         installed, exported = find_spec("mlx_lm") is not None, self._weights == "mlx"
         if exported and device not in ("auto", "mlx"):
             raise InputError(

@@ -51,7 +51,8 @@ def load_backbone(
 ) -> Any:
     """Load a causal language model whole, or not at all. `quantization` is bitsandbytes' config."""
     logging.disable_progress_bar()
-    import_bitsandbytes()
+    if quantization:
+        import_bitsandbytes()
     if device.type == "mps":  # Threads that convert weights onto it crash or hang.
         os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     bare = (folder / READOUT).exists()
@@ -89,6 +90,7 @@ def load_backbone(
 
 def attach_adapter(model: Any, folder: Path, trainable: bool = False) -> Any:
     """Put a saved LoRA adapter on its base, and refuse one that fits only in part."""
+    import_bitsandbytes()
     from peft import PeftConfig, get_peft_model, get_peft_model_state_dict
     from peft import set_peft_model_state_dict as set_state
     from safetensors.torch import load_file

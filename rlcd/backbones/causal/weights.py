@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from rlcd.backbones.causal.layers import attach_adapter, load_backbone
+from rlcd.backbones.causal.layers import attach_adapter, import_bitsandbytes, load_backbone
 from rlcd.backbones.files import weights_folder
 from rlcd.errors import ModelError
 from rlcd.model.folder import ADAPTER, Folder
@@ -49,6 +49,8 @@ def load_weights(
             f"{folder.path}: an export with {manifest.weights} weights can only answer. "
             "Use the model that it was made from."
         )
+    if trainable:  # Training's libraries would import it themselves.
+        import_bitsandbytes()
     quantization = four_bit(dtype) if quantise or manifest.weights == "qlora" else None
     model = load_backbone(weights_folder(folder), dtype, device, quantization)
     if folder.has_heads:

@@ -115,7 +115,7 @@ class EncoderBackbone:
             trainable.heads = with_likeness(None, embed, self.renderer)
         return trainable
 
-    def check_export(self, target: str, bits: int | None) -> None:
+    def check_export(self, target: str, bits: int | str | None) -> None:
         self._require_weights()
         if target == "mlx" or bits not in (None, 8 if target == "onnx" else None):
             raise InputError(
@@ -124,7 +124,7 @@ class EncoderBackbone:
         if target == "onnx":
             require_onnx("onnx", "onnxscript", "onnxruntime")
 
-    def export(self, path: Path, target: str, bits: int | None, heads: Heads) -> Manifest:
+    def export(self, path: Path, target: str, bits: int | str | None, heads: Heads) -> Manifest:
         import torch
 
         from rlcd.backbones.encoder import network
@@ -141,6 +141,7 @@ class EncoderBackbone:
             model.save_pretrained(path)
             return replace(self.folder.manifest, weights="full", target=target)
         model.config.save_pretrained(path)
+        bits = 8 if bits else None
         write_graph(model, heads, pooling.first, pooling.window, path, bits)
         return replace(self.folder.manifest, weights="onnx", target=target, bits=bits)
 

@@ -20,7 +20,7 @@ _CACHED_OPTIONS = 20_000
 class EncoderBackend:
     """Implements `Backend`. Every token sees every other, so no start of a state can be reused."""
 
-    slicing, pack_trees = False, 1024
+    slicing, accelerated, pack_trees = False, False, 1024
     prefix_reuse: PrefixReuse = "none"
 
     def __init__(

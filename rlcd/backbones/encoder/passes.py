@@ -64,7 +64,9 @@ def load_served(
         f"{describe_device(device)}, {precision}",
         16_384 if device.type == "cuda" else 1024,
     )
-    return EncoderBackend(run, frame, pooling.window, about, size)
+    backend = EncoderBackend(run, frame, pooling.window, about, size)
+    backend.accelerated = device.type != "cpu"
+    return backend
 
 
 class EncoderTrainable:

@@ -73,6 +73,10 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     add_hardware(parser)
 
 
+def _bits(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a trained folder or an untrained base")
     parser.add_argument(
@@ -83,7 +87,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--data", metavar="FILE", help="rows to check the export on")
-    parser.add_argument("--bits", type=int, choices=[4, 8], help="quantise the weights")
+    parser.add_argument("--bits", type=_bits, choices=[4, 8, "fp8"], help="quantise the weights")
     add_evidence(parser)
     parser.add_argument(
         "--accept-drift", action="store_true", help="keep an export that fails its checks"

@@ -40,6 +40,8 @@ class MlxPrefix:
 class MlxBackend:
     """Runs an mlx-lm stack of layers over forests."""
 
+    accelerated = mx.metal.is_available()
+
     def __init__(self, text: Any, precision: str) -> None:
         self.text = text
         self._linear = [layer.linear_attn for layer in text.layers if "linear_attn" in layer]
