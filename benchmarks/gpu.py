@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SECONDS = 470
+SECONDS, PART_SECONDS = 470, 170
 SAVE = """
 import sys, torch
 from rlcd.backbones.causal.shapes import random_model, shape_config
@@ -38,7 +38,9 @@ print(http_ratio(model, [row.state for row in rows], seconds=5))
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", help="short texts with one label each")
-parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+parser.add_argument(
+    "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder"
+)
 parser.add_argument("--small", action="store_true")
 args = parser.parse_args()
 
@@ -68,7 +70,9 @@ with tempfile.TemporaryDirectory() as scratch:
         print(f"\n## {name}", flush=True)
         began = time.monotonic()
         try:
-            subprocess.run([sys.executable, *words], check=True, timeout=deadline - began)
+            subprocess.run(
+                [sys.executable, *words], check=True, timeout=min(PART_SECONDS, deadline - began)
+            )
             print(f"That took {time.monotonic() - began:.0f} s.", flush=True)
         except subprocess.SubprocessError as error:
             missed.append(f"{name} ({type(error).__name__})")

@@ -6,11 +6,16 @@ import os
 import platform
 import re
 import sys
+from contextlib import nullcontext
 from functools import cache
 from glob import glob
+from typing import Any
 
 import psutil
 import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 from rlcd.errors import InputError
 from rlcd.progress import say
@@ -102,6 +107,14 @@ def choose_precision(device: torch.device, name: str = "auto") -> str:
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """Compute in `dtype`, whatever the weights are stored in."""
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def sdpa(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    """Attend in the inputs' own precision, and never through cuDNN, which plans each shape anew."""
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    allowed = sdpa_kernel(kernels) if query.is_cuda else nullcontext()
+    with allowed, torch.autocast(query.device.type, enabled=False):
+        return scaled_dot_product_attention(query, key, value, **options)
 
 
 def describe_device(device: torch.device) -> str:

@@ -13,6 +13,7 @@ from rlcd.backbones.protocol import Backbone
 from rlcd.backbones.registry import backbone_of
 from rlcd.errors import InputError
 from rlcd.model.folder import Folder
+from rlcd.training.distributed import wants_fsdp
 from rlcd.training.recipe import DISTURB_SHARE, Method, Precision, Recipe, Reward
 from rlcd.training.tokenised import TokenisedExample
 
@@ -56,8 +57,7 @@ def default_page(start: Folder) -> int:
 
 def fsdp_shards() -> int:
     """Count the processes that share the weights."""
-    sharded = os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
-    return int(os.environ.get("WORLD_SIZE", 1)) if sharded else 1
+    return int(os.environ.get("WORLD_SIZE", 1)) if wants_fsdp() else 1
 
 
 def choose_settings(
@@ -111,7 +111,7 @@ def choose_settings(
     checkpointing = recipe.gradient_checkpointing
     if checkpointing is None:
         checkpointing = not fits(method, largest, False, 0.3 if cpu else 1.0)
-    recordable = method in costs.recordable and not checkpointing and shards == 1
+    recordable = method in costs.recordable and not checkpointing and not wants_fsdp()
     if recipe.static_steps and not recordable:
         raise InputError(
             "static_steps goes with an encoder, or with method=lora on a base without experts, "
@@ -139,7 +139,7 @@ def choose_settings(
         "gradient_checkpointing": checkpointing,
         "compile": graphs and not backbone.starts_from_probe and work > _COMPILED_FLOPS,
         # Graphs keep their own memory, beside that of the packs that are too large for them.
-        "static_steps": graphs and fits(method, largest + 2 * min(largest, SIZES[-1]), False),
+        "static_steps": graphs and fits(method, largest + 3 * min(largest, SIZES[-1]), False),
     }
     return Settings(**chosen | own | recipe.model_dump(exclude_none=True))
 

@@ -94,8 +94,13 @@ def join(device: torch.device, may_shard: bool) -> Processes:
     if not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
         atexit.register(_leave)
-    sharded = may_shard and _flag("ACCELERATE_USE_FSDP")
+    sharded = may_shard and wants_fsdp()
     return Processes(device, dist.get_rank(), dist.get_world_size(), sharded)
+
+
+def wants_fsdp() -> bool:
+    """Say whether the launcher asks for FSDP, which it may do for a single process too."""
+    return _flag("ACCELERATE_USE_FSDP")
 
 
 def accumulating(model: nn.Module) -> AbstractContextManager[None]:

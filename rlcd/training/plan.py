@@ -124,6 +124,8 @@ class Plan:
     def memory_advice(self) -> str:
         """Name the next setting that lowers memory."""
         settings = self.settings
+        if settings.static_steps:
+            return "Set static_steps=false."
         if not settings.gradient_checkpointing:
             return "Set gradient_checkpointing=true."
         longest = max(example.size for example in self.examples)

@@ -81,7 +81,7 @@ def adapt(plan: Plan, trainable: Trainable) -> None:
         settings.gradient_checkpointing,
         settings.compile,
         settings.static_steps,
-        fsdp_shards() > 1,
+        _join(plan).sharded,
     )
     trainable.adapt(how)
     if _join(plan).count == 1 and plan.steps > len(plan.batches) / settings.epochs:

@@ -11,6 +11,7 @@ from rlcd.backbones import graphs
 from rlcd.backbones.causal import forward, layouts
 from rlcd.backbones.causal.layers import plain_hidden
 from rlcd.backbones.causal.trainable import CausalTrainable, _add_adapter
+from rlcd.backbones.device import release_memory
 from rlcd.backbones.fallback import FALLBACKS, step_error
 from rlcd.backbones.protocol import Adaptation
 from rlcd.backbones.registry import backbone_of, open_model
@@ -183,7 +184,10 @@ def test_compiled_layers_are_used_only_if_they_are_right(wrong, monkeypatch, cap
     original = torch.compile
     monkeypatch.setattr(torch, "compile", compiled)
     monkeypatch.setattr(forward, "_compiled", forward.cache(forward._compiled.__wrapped__))
-    assert_same_gradients(*adapted("qwen3_5_text", Adaptation(compiled=True)), packs(1))
+    both = adapted("qwen3_5_text", Adaptation(compiled=True))
+    assert_same_gradients(*both, packs(1))
+    with torch.compiler.set_stance("force_eager"):  # As when torch gives up on recompiling.
+        assert_same_gradients(*both, packs(1))
     assert ("check of the compiled layers failed" in capsys.readouterr().err) == wrong
 
 
@@ -198,3 +202,12 @@ def test_gpu_graphs_give_plain_gradients(family, precision, compiled):
         *both, [*packs(), tiny.trees((300, 9))], 0.01 if precision == "fp32" else 0.1
     )
     assert not FALLBACKS
+
+
+@pytest.mark.gpu
+def test_gpu_training_goes_on_after_a_recording_breaks(monkeypatch, capsys):
+    attend = layouts.StaticLayout.attend
+    monkeypatch.setattr(layouts.StaticLayout, "attend", lambda *x: attend(*x).cpu().cuda())
+    assert_same_gradients(*adapted("qwen3", Adaptation(static=True), "cuda"), packs(), 0.01)
+    release_memory()
+    assert "The check of static steps failed" in capsys.readouterr().err

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from rlcd.backbones.device import sdpa
 from rlcd.model.forest import Pack, Span
 
 _SMALL_SIZES = (16, 24, 32, 48, 64, 96, 128, 192)
@@ -65,11 +65,8 @@ def attend_batch(
     """Attend over [B, tokens, heads, dim]."""
     if not query.is_cpu:  # The memory-efficient GPU kernel takes no grouped heads.
         key, value = (x.repeat_interleave(query.shape[2] // x.shape[2], 2) for x in (key, value))
-    with torch.autocast(query.device.type, enabled=False):
-        q, k, v = (x.transpose(1, 2).to(_working_dtype(value)) for x in (query, key, value))
-        out = scaled_dot_product_attention(
-            q, k, v, attn_mask=mask, is_causal=causal, enable_gqa=query.is_cpu
-        )
+    q, k, v = (x.transpose(1, 2).to(_working_dtype(value)) for x in (query, key, value))
+    out = sdpa(q, k, v, attn_mask=mask, is_causal=causal, enable_gqa=query.is_cpu)
     return out.transpose(1, 2).to(value.dtype)
 
 

@@ -59,6 +59,9 @@ class Stack:
         """Have torch.compile fuse what lies between the mixers, in passes that need gradients."""
         for layer in self._layers[self.frozen :]:
             layer.compiled = on
+            for each in vars(layer).values():
+                if isinstance(each, Projection):
+                    each.in_place = False  # A product that is kept may not change.
 
     def _rotary(self, x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         cos, sin = self.text.rotary_emb(x, layout.tables["positions"][None])

@@ -24,6 +24,7 @@ class Projection:
         self._adapters = [part for part in parts if hasattr(part, "lora_A")]
         self._bases = bases = [getattr(part, "base_layer", part) for part in parts]
         self.sizes = [base.out_features for base in bases]
+        self.in_place = type(bases[0]) is torch.nn.Linear  # bitsandbytes gives a fixed view.
         self._joined: list[Tensor] = []
         for name in ("weight", "bias") if join and len(bases) > 1 else ():
             if (own := [getattr(base, name) for base in bases])[0] is not None:
@@ -39,9 +40,7 @@ class Projection:
         down = _cat([each.lora_A["default"].weight for each in self._adapters], 0)
         ups = [each.lora_B["default"].weight for each in self._adapters]
         up = (torch.block_diag(*ups) if ups[1:] else ups[0]).to(out.dtype)
-        # Neither the view that bitsandbytes returns nor a compiled layer's kept product may change.
-        own = type(self._bases[0]) is torch.nn.Linear and not torch.compiler.is_compiling()
-        add = out.addmm_ if own else out.addmm
+        add = out.addmm_ if self.in_place else out.addmm
         return add(linear(x, down).to(out.dtype), up.T, alpha=self._adapters[0].scaling["default"])
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoConfig, AutoModel
 from transformers.utils import logging
 
+from rlcd.backbones.device import sdpa
 from rlcd.backbones.encoder.families import first_position
 from rlcd.backbones.graphs import upload
 from rlcd.backbones.lanes import Lanes, Tables, lay_out, padded, room_for
@@ -153,9 +153,7 @@ def _attend(qkv: Tensor, seen: Tensor | None, bias: Bias | None) -> Tensor:
     if bias:
         mask = bias(qkv.shape[1]).to(query.dtype)
         mask = mask if seen is None else torch.where(seen, mask, -1e4)
-    with torch.autocast(qkv.device.type, enabled=False):
-        out = scaled_dot_product_attention(query, key, value, mask)
-    return out.transpose(1, 2).flatten(2).to(qkv.dtype)
+    return sdpa(query, key, value, attn_mask=mask).transpose(1, 2).flatten(2).to(qkv.dtype)
 
 
 def layers_of(model: Any) -> Any:

@@ -52,9 +52,11 @@ def load_served(
                 linear.forward = dense(linear.weight.data, linear.bias)  # type: ignore[method-assign,assignment]
             linear.weight = None  # type: ignore[assignment]
 
+    place = model.get_input_embeddings().weight.device  # Another thread has another default card.
+
     @torch.inference_mode()
     def run(sequences: Sequence[Tokens]) -> np.ndarray:
-        packed = network.Packed(sequences, device)
+        packed = network.Packed(sequences, place)
         return network.packed_pooled(model, packed, pooling.first).cpu().numpy()
 
     if device.type == "cpu":
