@@ -146,8 +146,8 @@ class Backbone(Protocol):
     def defaults(self, rows: int) -> dict[str, Any]:
         """Give the settings for so many rows that differ from those in `training/defaults.py`."""
 
-    def adapter(self) -> tuple[str, int, float] | None:
-        """Give the method and the rank of any adapter, and the share of layers that it lacks."""
+    def adapter(self) -> tuple[str, int, range] | None:
+        """Give the method and the rank of any adapter, and the top layers that it covers."""
 
     def after_training(self, method: str) -> Manifest:
         """Give the folder's manifest, saying where the weights lie once `method` has tuned them."""

@@ -27,7 +27,7 @@ def run(args: Namespace) -> None:
 def _summary(log: Log, args: Namespace) -> None:
     if args.last < 1:
         raise InputError(f"--last must be at least 1, not {args.last}.")
-    names = _chosen(log, args) or [""]
+    names = _chosen(log, args) or log.names() or [""]
     if len(names) > 1 and (args.json or args.model):
         flag = "--json" if args.json else "--model"
         raise InputError(f"{flag} is for one model. Add --name with one of {_listed(names)}.")
@@ -49,12 +49,12 @@ def _summarise_one(log: Log, served_as: str, args: Namespace) -> None:
 
 
 def _chosen(log: Log, args: Namespace) -> list[str]:
-    """Give the name that --name asks for, or else all that the log has."""
+    """Give the names that --name asks for."""
     names = log.names()
-    if args.name is not None and args.name not in names:
+    if unknown := [name for name in args.name if name not in names]:
         found = f"It has {_listed(names)}" if any(names) else "Its decisions have no names"
-        raise InputError(f"{log.path} has no decisions of {describe(args.name)}. {found}.")
-    return names if args.name is None else [args.name]
+        raise InputError(f"{log.path} has no decisions of {_listed(unknown)}. {found}.")
+    return list(dict.fromkeys(args.name))
 
 
 def _listed(names: list[str]) -> str:

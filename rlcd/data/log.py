@@ -182,11 +182,7 @@ class Log:
         Feedback is `audited` if every decision that asked its model that question has some, or
         every such decision in its audit sample.
         """
-        if not names and len(names := self.names()) > 1:
-            raise InputError(
-                f"{self.path} holds the decisions of {', '.join(map(describe, names))}. Take one "
-                f"model's with: rlcd log export {self.path} --name NAME > decisions.jsonl"
-            )
+        names = names or self._one_models_names()
         with self._failing(), self._db:
             self._db.execute("BEGIN")  # Both passes must see the same rows.
             gaps: set[tuple[str | None, str, int | None]] = set()
@@ -230,7 +226,7 @@ class Log:
         with self._changing():
             free = [
                 row
-                for name in names or self.names()
+                for name in names or self._one_models_names()
                 for row in self._select("id", name, "AND audit IS NULL")
             ]
             if not 0 < count <= len(free):
@@ -259,6 +255,17 @@ class Log:
                     "erased. Run the command again when it has finished."
                 )
         return count
+
+    def _one_models_names(self) -> list[str]:
+        """Decisions from before a lone model had a name are that model's too."""
+        names = self.names()
+        if len(named := [*filter(None, names)]) > 1:
+            earlier = '\nAdd --name "" for those from before the server had names.' * ("" in names)
+            raise InputError(
+                f"{self.path} holds the decisions of {', '.join(map(describe, named))}. Take one "
+                f"model's with: rlcd log export {self.path} --name NAME > decisions.jsonl{earlier}"
+            )
+        return names
 
     def _select(self, columns: str, name: str, rest: str = "", *values: Any) -> sqlite3.Cursor:
         query = f"SELECT {columns} FROM decisions WHERE {_NAME} = ? {rest}"

@@ -26,7 +26,7 @@ async def feedback(request: Request) -> Response:
 async def reload(request: Request) -> Response:
     """Load one MODEL again. The old one answers until the new one is ready."""
     roster, asked = request.app.state.roster, request.query_params.get("model")
-    if asked is None and len(roster.served) > 1:
+    if asked not in roster.served and len(roster.served) > 1:
         message = f"Say which model, with /v1/reload?model=NAME: {', '.join(roster.served)}."
         raise RefusedError(400, "api_usage_error", message)
     name = request.state.model = roster.find(asked)[0]

@@ -86,6 +86,8 @@ def _state(body: dict[str, Any]) -> Content:
 def _item(item: dict[str, Any], loc: Location) -> dict[str, Any]:
     if item.get("type") in (None, "message"):
         return {"role": _field(item, "role", loc, str), "content": _content(item, "content", loc)}
+    if str(item["type"]).startswith(("input_", "output_")):
+        raise UnsupportedError(f"{describe(item['type'])} belongs in a message's content", loc)
     call = {key: value for key, value in item.items() if key not in ("id", "status", "role")}
     return call | {"output": _content(item, "output", loc)} if "output" in item else call
 

@@ -148,12 +148,13 @@ def _method(recipe: Recipe, backbone: Backbone, lora_fits: bool) -> tuple[str, i
     """Give the method, the rank and the least frozen share. A start's adapter goes on as it is."""
     if (adapter := backbone.adapter()) is None or recipe.method == "full":
         return recipe.method or ("lora" if lora_fits else "qlora"), recipe.lora_rank or 16, 0.0
-    method, rank, lacking = adapter
-    thawed = recipe.frozen_share is not None and recipe.frozen_share < lacking - 0.02
+    method, rank, layers = adapter
+    lacking, asked = layers.start / layers.stop, recipe.frozen_share
+    thawed = asked is not None and round(asked * layers.stop) < layers.start
     if thawed or (recipe.method or method, recipe.lora_rank or rank) != (method, rank):
         raise InputError(
             f"{recipe.base} was trained with method={method}, lora_rank={rank} and "
             f"frozen_share={lacking:.2g}, and continuing keeps those. To change them, export it "
             "and pass the export as --base."
         )
-    return adapter
+    return method, rank, lacking

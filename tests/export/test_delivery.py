@@ -25,7 +25,7 @@ def test_learned_heads_are_refused_with_a_setting_that_cures_it(trained, opened,
     new = toy.write(tmp_path / "data", toy.records(30, seed=1))
     assert export(trained, tmp_path / "e", "--data", new) == 2
     said = capsys.readouterr().err
-    assert "clearly worse" in said and "Train the model with readout=open." in said
+    assert "clearly worse" in said and "from the base with readout=open." in said
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
     assert export(trained, tmp_path / "e", "--data", new, "--accept-drift") == 0
@@ -38,6 +38,15 @@ def test_learned_heads_are_refused_with_a_setting_that_cures_it(trained, opened,
     assert rows == open_model(opened).figures()["rows"]
     assert f"on {rows} rows that the model did not train on" in capsys.readouterr().out
     assert not Folder.read(tmp_path / "e").seen("trained").complete
+
+
+def test_a_question_that_the_rows_do_not_label_is_not_passed_unmeasured(trained, tmp_path, capsys):
+    rows = [row | {"labels": {"loud": row["labels"]["loud"]}} for row in toy.records(30, seed=1)]
+    data = toy.write(tmp_path / "data", rows)
+    assert export(trained, tmp_path / "e", "--data", data) == 2
+    assert "Too few of the rows label" in capsys.readouterr().err
+    assert export(trained, tmp_path / "e", "--data", data, "--accept-drift") == 0
+    assert "for want of labelled rows: colour, size." in (tmp_path / "e" / "README.md").read_text()
 
 
 def test_without_unseen_rows_it_is_refused_or_says_that_nothing_was_measured(

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from typesafe_sdk import TypeSafeClient
 
 from rlcd.data.log import Log
+from rlcd.errors import UnsupportedError
 from rlcd.evaluation.remote import Remote
 from rlcd.schema.examples import Example
 from rlcd.schema.questions import Noul, parse_questions
 from rlcd.server.journal import Journal
+from rlcd.server.openai import as_system_one
 from tests.server.support import BODY, KEY, MOOD, OWN, PATIENCE, places, probabilities, serving
 
 PATH, STATE = "/v1/decisions", BODY["state"]
@@ -205,3 +207,8 @@ def test_our_own_client_gets_the_same_answers_in_both_protocols(server, state):
     assert probabilities(theirs) == pytest.approx(probabilities(ours), abs=1e-12)
     for name, answer in ours.items():
         assert theirs[name] | {"probabilities": 0} == answer | {"probabilities": 0}
+
+
+def test_an_image_outside_a_message_is_refused_too():
+    with pytest.raises(UnsupportedError, match="input_image"):
+        as_system_one(CALL | {"input": [IMAGE]}, {})

@@ -178,7 +178,9 @@ def test_the_log_keeps_each_models_decisions_apart(pair, capsys):
         answered = [pair.post(model=name) for name in ("tickets", "plain", "plain")]
         told = {"request_id": answered[0].headers["x-request-id"]}
         pair.client.post("/v1/feedback", json=told | {"feedback": {"deadline": {"label": True}}})
-    every = records("export")
+    assert "--name NAME" in printed("export", status=2).err
+    assert "--name NAME" in printed("audit", "--rows", "1", status=2).err
+    every = records("export", "--name", "tickets", "--name", "plain")
     assert [each["served_as"] for each in every] == ["tickets", "plain", "plain"]
     assert [each["model"] for each in every] == [each.json()["model"] for each in answered]
     assert every[0]["feedback"]["deadline"]["audited"]
@@ -193,6 +195,21 @@ def test_the_log_keeps_each_models_decisions_apart(pair, capsys):
     assert figures["periods"][0]["models"] == {every[0]["model"]: 1}
     assert '--name with one of "plain", "tickets"' in printed("summary", "--json", status=2).err
     assert 'It has "plain", "tickets"' in printed("export", "--name", "x", status=2).err
+
+
+def test_naming_a_lone_model_keeps_its_earlier_decisions():
+    asked, answers = {"loud": toy.QUESTIONS["loud"]}, {"loud": {"type": "noul", "noul": 0.5}}
+    with closing(Log(LOG, create=True)) as log:
+        log.add([Decision(name, 0, "v@1", 0, "Hi", asked, answers, name) for name in ("", "live")])
+        assert len(list(log.records())) == 2
+        log.add([Decision("b", 0, "w@1", 0, "Hi", asked, answers, "b")])
+        assert len(list(log.records(["", "live"]))) == 2
+        with pytest.raises(InputError, match='Add --name ""'):
+            list(log.records())
+
+
+def test_a_reload_among_several_takes_only_a_name(pair):
+    assert pair.client.post("/v1/reload", params={"model": "gpt-typo"}).status_code == 400
 
 
 def test_a_model_is_never_trained_on_anothers_decisions(base, capsys):

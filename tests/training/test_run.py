@@ -10,6 +10,7 @@ import rlcd
 from rlcd.backbones.causal.shapes import SHAPES
 from rlcd.backbones.registry import open_model
 from rlcd.training import trainer
+from rlcd.training.planning import make_plan
 from rlcd.training.recipe import make_recipe, shipped_recipes
 from tests import tiny, toy
 
@@ -214,3 +215,20 @@ def test_gpu_training_learns(family, method, precision, base, toy_data, tmp_path
     assert model.folder.figures()["overall"]["accuracy"]["value"] > 0.9
     on_cpu = rlcd.load(tmp_path / "m", device="cpu", precision="fp32").decide(STATE)
     np.testing.assert_allclose(toy.numbers(model.decide(STATE)), toy.numbers(on_cpu), atol=0.03)
+
+
+def test_a_cpu_freezes_the_lower_layers_only_for_heads_at_the_default_rate(base, tmp_path):
+    def settings(start, **more):
+        more |= {"base": start, "questions": toy.QUESTIONS, "device": "cpu", "out": tmp_path / "x"}
+        chosen = make_plan(make_recipe(None, more), list(toy.records(30))).settings
+        return chosen.frozen_share, chosen.learning_rate
+
+    start = base("qwen3_5_text")
+    assert settings(start) == (0.5, 1.5e-3)
+    assert settings(start, readout="open") == settings(start, learning_rate=5e-4) == (0, 5e-4)
+    quick = toy.QUICK | {"questions": toy.QUESTIONS, "max_steps": 1, "frozen_share": 0.4}
+    model = rlcd.train(list(toy.records(30)), base=start, out=tmp_path / "m", **quick).folder.path
+    assert settings(model) == (0.5, 1.5e-3)
+    assert settings(model, frozen_share=0.4)[0] == 0.4
+    with pytest.raises(rlcd.InputError, match=r"frozen_share=0\.5, and continuing keeps"):
+        settings(model, frozen_share=0)

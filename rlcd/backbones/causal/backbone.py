@@ -54,13 +54,13 @@ class CausalBackbone:
         # A published model knows its answer codes already.
         return {"hint_weight": 0.0} if self.folder.manifest.frame.published else {}
 
-    def adapter(self) -> tuple[str, int, float] | None:
+    def adapter(self) -> tuple[str, int, range] | None:
         if self._weights not in ("adapter", "qlora"):
             return None
         config = json.loads((self.folder.path / ADAPTER / "adapter_config.json").read_bytes())
-        lacking = min(config.get("layers_to_transform") or [0])
-        lacking /= read_config(weights_folder(self.folder)).num_hidden_layers
-        return "qlora" if self._weights == "qlora" else "lora", config["r"], lacking
+        count = read_config(weights_folder(self.folder)).num_hidden_layers
+        layers = range(min(config.get("layers_to_transform") or [0]), count)
+        return "qlora" if self._weights == "qlora" else "lora", config["r"], layers
 
     def after_training(self, method: str) -> Manifest:
         manifest = self.folder.manifest

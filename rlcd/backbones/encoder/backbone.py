@@ -77,7 +77,7 @@ class EncoderBackbone:
             "batch_rows": min(64, max(16, rows / 100)),
         }
 
-    def adapter(self) -> tuple[str, int, float] | None:
+    def adapter(self) -> tuple[str, int, range] | None:
         return None
 
     def after_training(self, method: str) -> Manifest:

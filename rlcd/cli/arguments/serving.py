@@ -52,7 +52,7 @@ def _log(parser: argparse.ArgumentParser) -> None:
     feedback = action("feedback", "Add the feedback of records that have a request_id.")
     feedback.add_argument("data", metavar="DATA")
     for each in (summary, export, audit):
-        each.add_argument("--name", help="only the decisions of the model served under this name")
+        each.add_argument("--name", action="append", default=[], help="a served model; repeatable")
     backup = action("backup", "Copy the log whole, also while a server writes to it.")
     backup.add_argument("copy", metavar="COPY", help="a new file")
     delete = action("delete", "Erase decisions and their feedback.")

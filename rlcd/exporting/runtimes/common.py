@@ -27,8 +27,8 @@ _CAUSAL_ONLY = (
     "transformers' pipeline runs it as causal, with no warning, and gives other answers."
 )
 _NO_VISION = (
-    "It lacks the vision tower by which vLLM knows a Qwen3.5 decision model. A model keeps that if "
-    "it is trained with method=lora, and exported from its own folder."
+    "It lacks the vision tower by which vLLM knows a Qwen3.5 decision model. If the original has "
+    "one, a model keeps it when trained with method=lora and exported from its own folder."
 )
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcd.backbones.device import release_memory
+from rlcd.calibration.samples import gather
+from rlcd.data.columns import listed
 from rlcd.data.evidence import LEAST_FAMILIES, count_families, unprovable, unseen
 from rlcd.errors import InputError, ModelError
 from rlcd.evaluation.predicting import answer, run, sample_open
@@ -61,6 +63,7 @@ def write_for_runtime(
                 * (not (trained.complete or vouched))
             )
         fresh = []
+    _require_every_question(source.manifest, fresh, accept_drift)
 
     with files.writing(out, overwrite, "--overwrite") as draft:
         (scratch := draft.with_name(f"{draft.name}.open")).mkdir()
@@ -68,7 +71,8 @@ def write_for_runtime(
         write_open_copy(source, runtime, raw, scratch)
         copy = files.Folder.read(scratch)
         found = _measure(source, copy, runtime, fresh)
-        report = _report(runtime, found, len(fresh))
+        missed = _require_every_question(source.manifest, found.rows, accept_drift)
+        report = _report(runtime, found, len(fresh), missed)
         worse = bool(found.rows) and delivery.is_worse(found.figures)
         if not accept_drift and (worse or (not bits and found.probes.largest > MOST_PROBE_DRIFT)):
             fault = "is clearly worse than the model" if worse else "answers too differently"
@@ -88,6 +92,20 @@ def write_for_runtime(
         card = export_card(out.name, manifest, runtime, report)
         files.write_record(draft, without_paths(source.recipe()), found.figures, card)
     return report
+
+
+def _require_every_question(manifest: Manifest, rows: Sequence[Example], waived: bool) -> list[str]:
+    """Refuse rows that leave any of a model's questions unmeasured, or else name those."""
+    samples = gather(manifest.questions, rows, [row.labels for row in rows])[0]
+    counts = {name: len(set(each.families.tolist())) for name, each in samples.items()}
+    missed = [name for name in manifest.questions if counts.get(name, 0) < LEAST_FAMILIES]
+    if missed and not waived:
+        raise InputError(
+            f"Too few of the rows label {listed(missed)}. Measuring a question needs "
+            f"{LEAST_FAMILIES} unrelated rows that the model did not train on. Name some with "
+            "--data, or add --accept-drift to export those questions unmeasured."
+        )
+    return missed
 
 
 def _runtime(source: files.Folder, target: str, bits: int | None) -> Runtime:
@@ -143,7 +161,7 @@ def _measure(
     return _Measured(temperatures, rows, figures, moved)
 
 
-def _report(runtime: Runtime, found: _Measured, offered: int) -> str:
+def _report(runtime: Runtime, found: _Measured, offered: int, missed: Sequence[str]) -> str:
     lines = ["Its accuracy and calibration were NOT measured."]
     if found.rows:
         share = f" of the {offered:,}" * (len(found.rows) < offered)
@@ -151,6 +169,7 @@ def _report(runtime: Runtime, found: _Measured, offered: int) -> str:
             f"As {runtime.name} will ask it, on {len(found.rows):,}{share} rows that the model did "
             "not train on:",
             delivery.table(found.figures),
+            *[f"NOT measured, for want of labelled rows: {', '.join(missed)}."] * bool(missed),
         ]
     temperatures = ", ".join(f"{kind} {each:.3g}" for kind, each in found.temperatures.items())
     lines += [
@@ -181,6 +200,7 @@ def _advice(manifest: Manifest, bits: int | None) -> str:
     settings = " ".join(dict.fromkeys(["readout=open", *found]))
     lacks = " or ".join(found.values())
     return (
-        f"Other runtimes have no {lacks}. Train the model with {settings}. A small base may learn "
-        f"less that way, so set the two side by side with `rlcd compare`.{rounding}"
+        f"Other runtimes have no {lacks}. Train a new model from the base with {settings}. "
+        "A small base may learn less that way, so set the two side by side with `rlcd compare`."
+        + rounding
     )
