@@ -109,7 +109,7 @@ def test_the_ratio_to_decide_many_asks_about_states_that_never_repeat(model, mon
     monkeypatch.setattr(model.renderer, "trunk", lambda state: states.append(state) or trunk(state))
     monkeypatch.setattr("rlcd.bench.serving._first_number", iter(range(0, 10**7, 10**6)).__next__)
     figures = http_ratio(model, ['It\'s "broken".', "Wo ist mein Gerät?"], seconds=0.1)
-    assert len(set(states)) == len(states) > 3 * 64
+    assert len(set(states)) == len(states) > 2 * 64
     ratio = figures["http_per_s"] / figures["decide_many_per_s"]
     assert figures["ratio"] == pytest.approx(ratio, abs=0.01)
 

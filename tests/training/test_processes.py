@@ -17,6 +17,7 @@ from rlcd.training import trainer
 from tests import toy
 
 SETTINGS = toy.QUICK | {"epochs": 2, "batch_tokens": 200, "gradient": "sampled", "eval_steps": 4}
+SETTINGS |= {"frozen_share": 0}
 # Adam divides by a gradient's size, which turns fp32 rounding in tiny gradients into about 1e-5.
 CLOSE = {"atol": 1e-4, "rtol": 0}
 DIE = """

@@ -71,6 +71,7 @@ def test_static_steps_give_the_eager_steps_weights(kind, base, encoder, tmp_path
     start = base(kind) if kind in tiny.DENSE else encoder(kind)
     settings = toy.QUICK | {"batch_tokens": 200, "pack_tokens": 120, "max_steps": 3, "holdout": 0}
     settings |= {"device": "cpu", "precision": "fp32", "questions": toy.QUESTIONS, "base": start}
+    settings |= {"frozen_share": 0}
     file = "adapter/adapter_model.safetensors" if kind in tiny.DENSE else "model.safetensors"
 
     def weights(name, **more):
