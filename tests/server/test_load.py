@@ -105,11 +105,11 @@ def test_the_load_test_gets_right_answers_or_529(model, root):
 
 
 def test_the_ratio_to_decide_many_asks_about_states_that_never_repeat(model, monkeypatch):
-    states, trunk = [], model.renderer.trunk
-    monkeypatch.setattr(model.renderer, "trunk", lambda state: states.append(state) or trunk(state))
+    states, checked = [], model._checked
+    monkeypatch.setattr(model, "_checked", lambda state: states.append(state) or checked(state))
     monkeypatch.setattr("rlcd.bench.serving._first_number", iter(range(0, 10**7, 10**6)).__next__)
     figures = http_ratio(model, ['It\'s "broken".', "Wo ist mein Gerät?"], seconds=0.1)
-    assert len(set(states)) == len(states) > 2 * 64
+    assert len(set(states)) == len(states) > 3 * 64
     ratio = figures["http_per_s"] / figures["decide_many_per_s"]
     assert figures["ratio"] == pytest.approx(ratio, abs=0.01)
 
