@@ -32,7 +32,7 @@ from rlcd.bench.serving import http_ratio
 from rlcd.data.examples import read_training_data
 model = rlcd.load(sys.argv[1])
 model.warm_up()
-rows = read_training_data(sys.argv[2])[0]
+rows = read_training_data(sys.argv[2], sys.argv[3:])[0]
 print(http_ratio(model, [row.state for row in rows], seconds=5))
 """
 
@@ -41,15 +41,16 @@ parser.add_argument("data", help="short texts with one label each")
 parser.add_argument(
     "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder"
 )
+parser.add_argument("--label", default="category")
 parser.add_argument("--small", action="store_true")
 args = parser.parse_args()
 
-small, training = ["--small"] * args.small, HERE / "training.py"
+small, training = ["--small", "--repeats", "1"] * args.small, HERE / "training.py"
 deadline, missed = time.monotonic() + SECONDS, []
 with tempfile.TemporaryDirectory() as scratch:
     base, out = f"{scratch}/base", f"{scratch}/model"
-    train = ["-m", "rlcd", "train", args.data, "--base", base, "--out", out]
-    long = ["--long", "--compile", "--repeats", "3", *small, *["--rows", "1"] * args.small]
+    train = ["-m", "rlcd", "train", args.data, "--label", args.label, "--base", base, "--out", out]
+    long = ["--long", *([*small, "--rows", "1"] if args.small else ["--compile", "--repeats", "3"])]
     parts = {
         "A short step on Qwen3-4B": [training, "qwen3-4b", *small],
         "A short step on Qwen3-0.6B": [training, "qwen3-0.6b", *small],
@@ -62,7 +63,7 @@ with tempfile.TemporaryDirectory() as scratch:
         ],
         "Saving a base of Qwen3-4B's shape": ["-c", SAVE, base, args.tokenizer, *small],
         "A whole run on it": [*train, *["max_steps=3", "baseline_rows=0"] * args.small],
-        "HTTP beside decide_many": ["-c", HTTP, out, args.data],
+        "HTTP beside decide_many": ["-c", HTTP, out, args.data, args.label],
         "A short step on Qwen3.5-4B": [training, "qwen3.5-4b", *small],
         "A long step on Qwen3.5-4B": [training, "qwen3.5-4b", *long],
     }
