@@ -97,9 +97,8 @@ class _Layer:
         gate, *parts = before(self, x, cos, sin)
         mixed = (layout.recur if self.recurrent else layout.attend)(*parts)
         if reads is not None:
-            x, mixed, gate = (
-                t if t is None else t.index_select(0, reads) for t in (x, mixed, gate)
-            )
+            x, mixed = x.index_select(0, reads), mixed.index_select(0, reads)
+            gate = None if gate is None else gate.index_select(0, reads)
         return after(self, x, mixed, gate)
 
 
